@@ -1,0 +1,135 @@
+//! The calls that every back end answers.
+
+use std::time::Duration;
+
+use crate::{
+    Address, EventHandle, MemoryInfo, NativeStream, PageHandle, Pattern, Priority, Properties, Result,
+    StreamHandle,
+};
+
+/// Host work in a stream. It does not unwind and does not call the back end.
+pub type Callback = Box<dyn FnOnce() + Send>;
+
+/// One open device. Any thread may make any call at any time.
+///
+/// A call that fails has created and queued nothing. A call that gives something back (`free`,
+/// `destroy_*`, `unmap`, `release_*`) consumes it even when it reports an error.
+///
+/// The caller of each `unsafe` method promises that:
+/// - handles came from this back end and have not been given back;
+/// - byte counts are not zero, and each range lies in one chunk or in mapped pages;
+/// - no two accesses to a byte, one of them a write, are left unordered;
+/// - memory is given back only after all work on it has completed.
+///
+/// # Safety
+/// Safe code relies on an implementation to run each stream's work in order, to honour every wait,
+/// to report nothing complete early, and to return memory that is initialised and nobody else's.
+#[expect(clippy::missing_safety_doc, reason = "one contract, stated above, covers every method")]
+pub unsafe trait Backend: Send + Sync {
+    /// What the device is.
+    fn properties(&self) -> &Properties;
+    /// Free and total memory.
+    fn memory_info(&self) -> Result<MemoryInfo>;
+    /// Waits for all work on the device, including work that others queued.
+    fn synchronize_device(&self) -> Result<()>;
+
+    /// Allocates a chunk.
+    fn allocate(&self, bytes: u64) -> Result<Address>;
+    /// Frees a whole chunk. May wait for the whole device.
+    unsafe fn free(&self, chunk: Address, bytes: u64) -> Result<()>;
+    /// Present exactly when [`Properties::page_granule`] is.
+    fn paging(&self) -> Option<&dyn Paging>;
+
+    /// Creates a stream that is ordered with no other.
+    fn create_stream(&self, priority: Priority) -> Result<StreamHandle>;
+    /// Destroys a created stream without waiting. Its queued work still runs.
+    unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()>;
+    /// Names a live foreign stream, as the calling thread means it. The handle is never destroyed.
+    unsafe fn adopt_stream(&self, native: NativeStream) -> Result<StreamHandle>;
+    /// The handle with which the calling thread can queue foreign work on the stream.
+    fn native_stream(&self, stream: StreamHandle) -> NativeStream {
+        NativeStream(stream.0 as usize)
+    }
+    /// Whether the stream is recording a graph, so that events and queries must stay away.
+    unsafe fn is_capturing(&self, _stream: StreamHandle) -> Result<bool> {
+        Ok(false)
+    }
+    /// Whether all the stream's work is known to have completed.
+    unsafe fn is_idle(&self, stream: StreamHandle) -> Result<bool>;
+    /// Waits for the stream's work.
+    unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()>;
+    /// Runs `callback` after the stream's earlier work and before its later work.
+    unsafe fn callback(&self, stream: StreamHandle, callback: Callback) -> Result<()>;
+
+    /// Marks the end of the work queued so far. A `timed` event also notes when that is reached.
+    unsafe fn record_event(&self, stream: StreamHandle, timed: bool) -> Result<EventHandle>;
+    /// Destroys an event without waiting. Waits that are already queued still hold.
+    unsafe fn destroy_event(&self, event: EventHandle) -> Result<()>;
+    /// Whether the work before the event has completed.
+    unsafe fn is_complete(&self, event: EventHandle) -> Result<bool>;
+    /// Waits on the host for the event.
+    unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()>;
+    /// Makes the stream's later work wait for the event. Does not block the host.
+    unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()>;
+    /// The time between two timed events that have completed. `None` if `end` came first.
+    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>>;
+
+    /// Copies from the host in stream order, and is finished with `source` on return.
+    unsafe fn upload(&self, stream: StreamHandle, destination: Address, source: &[u8]) -> Result<()>;
+    /// Writes `bytes` at `destination` in stream order, and has finished on return.
+    unsafe fn download(
+        &self,
+        stream: StreamHandle,
+        destination: *mut u8,
+        source: Address,
+        bytes: u64,
+    ) -> Result<()>;
+    /// Queues a copy between two ranges that do not overlap.
+    unsafe fn copy(
+        &self,
+        stream: StreamHandle,
+        destination: Address,
+        source: Address,
+        bytes: u64,
+    ) -> Result<()>;
+    /// Queues a fill. `destination` and `bytes` are multiples of the pattern's width.
+    unsafe fn fill(
+        &self,
+        stream: StreamHandle,
+        destination: Address,
+        bytes: u64,
+        pattern: Pattern,
+    ) -> Result<()>;
+    /// Queues work that adds, to the aligned `u64` at `counter`, the number of elements of `source`
+    /// that are not `pattern`. `source` and `bytes` are multiples of the pattern's width.
+    unsafe fn count_differences(
+        &self,
+        stream: StreamHandle,
+        counter: Address,
+        source: Address,
+        bytes: u64,
+        pattern: Pattern,
+    ) -> Result<()>;
+}
+
+/// Virtual memory: physical pages that can be mapped at any number of addresses.
+///
+/// Addresses and sizes are multiples of the granule. No call is stream-ordered or waits for work.
+///
+/// # Safety
+/// The contract of [`Backend`] holds here too.
+#[expect(clippy::missing_safety_doc, reason = "the contract of `Backend` covers every method")]
+pub unsafe trait Paging {
+    /// Reserves addresses with no memory behind them.
+    fn reserve_addresses(&self, bytes: u64) -> Result<Address>;
+    /// Gives back a whole reservation in which nothing is mapped.
+    unsafe fn release_addresses(&self, start: Address, bytes: u64) -> Result<()>;
+    /// Allocates physical memory.
+    fn create_page(&self, bytes: u64) -> Result<PageHandle>;
+    /// Gives back a page that is mapped nowhere.
+    unsafe fn release_page(&self, page: PageHandle, bytes: u64) -> Result<()>;
+    /// Maps a whole page, readable and writable, at reserved addresses that are not in use.
+    unsafe fn map(&self, at: Address, page: PageHandle, bytes: u64) -> Result<()>;
+    /// Undoes one [`map`](Self::map). The addresses stay reserved.
+    unsafe fn unmap(&self, at: Address, bytes: u64) -> Result<()>;
+}

@@ -1,0 +1,233 @@
+//! The driver calls that the CUDA back end makes, loaded at run time.
+//!
+//! Statuses and enumerations are plain integers, because a newer driver may return values that no
+//! header of today lists. Every symbol here exists from driver 12.0 on.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::sync::LazyLock;
+
+use libloading::Library;
+
+use crate::{Error, Result};
+
+/// A context, stream, event, module or function.
+pub(super) type Object = usize;
+pub(super) type DevicePointer = u64;
+
+pub(super) mod status {
+    pub const SUCCESS: u32 = 0;
+    pub const OUT_OF_MEMORY: u32 = 2;
+    pub const NOT_READY: u32 = 600;
+    pub const STREAM_CAPTURE_IMPLICIT: u32 = 906;
+}
+
+pub(super) mod attribute {
+    pub const MULTIPROCESSOR_COUNT: u32 = 16;
+    pub const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
+    pub const COMPUTE_CAPABILITY_MINOR: u32 = 76;
+    pub const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: u32 = 102;
+}
+
+pub(super) const STREAM_LEGACY: Object = 1;
+pub(super) const STREAM_PER_THREAD: Object = 2;
+pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
+pub(super) const STREAM_CAPTURE_STATUS_NONE: c_uint = 0;
+pub(super) const STREAM_CAPTURE_MODE_RELAXED: c_uint = 2;
+pub(super) const EVENT_DEFAULT: c_uint = 0;
+pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
+pub(super) const MEM_ALLOCATION_TYPE_PINNED: c_uint = 1;
+pub(super) const MEM_LOCATION_TYPE_DEVICE: c_uint = 1;
+pub(super) const MEM_ACCESS_FLAGS_PROT_READWRITE: c_uint = 3;
+pub(super) const MEM_ALLOC_GRANULARITY_MINIMUM: c_uint = 0;
+
+/// `CUmemLocation`
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub(super) struct Location {
+    pub kind: c_uint,
+    pub id: c_int,
+}
+
+/// `CUmemAllocationProp`
+#[repr(C)]
+#[derive(Default)]
+pub(super) struct PageProperties {
+    pub kind: c_uint,
+    pub requested_handle_types: c_uint,
+    pub location: Location,
+    pub win32_metadata: usize,
+    pub flags: [u8; 8],
+}
+
+/// `CUmemAccessDesc`
+#[repr(C)]
+pub(super) struct Access {
+    pub location: Location,
+    pub flags: c_uint,
+}
+
+/// What a call returned, and which call it was.
+#[must_use]
+#[derive(Clone, Copy)]
+pub(super) struct Status {
+    pub code: u32,
+    call: &'static str,
+}
+
+impl Status {
+    #[inline]
+    pub(super) fn check(self) -> Result<()> {
+        if self.code == status::SUCCESS { Ok(()) } else { Err(self.error()) }
+    }
+
+    /// The answer of a query, for which "not ready" is no error.
+    pub(super) fn is_ready(self) -> Result<bool> {
+        if self.code == status::NOT_READY { Ok(false) } else { self.check().map(|()| true) }
+    }
+
+    #[cold]
+    fn error(self) -> Error {
+        let mut text = std::ptr::null();
+        // SAFETY: the driver stores a static string, or null for a code that it does not know.
+        let text = unsafe {
+            let known =
+                API.as_ref().is_ok_and(|api| api.error_string(self.code, &mut text).code == status::SUCCESS);
+            if known && !text.is_null() { CStr::from_ptr(text) } else { c"unknown error" }
+        };
+        let message = format!("{} (error {})", text.to_string_lossy(), self.code);
+        match self.code {
+            status::OUT_OF_MEMORY => Error::out_of_memory(self.call, message),
+            _ => Error::failed(self.call, message),
+        }
+    }
+}
+
+macro_rules! driver_calls {
+    ($($method:ident = $symbol:ident($($argument:ident: $type:ty),*);)*) => {
+        pub(super) struct Api {
+            $($method: unsafe extern "system" fn($($type),*) -> u32,)*
+            /// The process that loaded the driver. A forked child must not call it.
+            pub(super) process: u32,
+            _library: Library,
+        }
+
+        #[allow(clippy::too_many_arguments, reason = "the driver's signatures")]
+        impl Api {
+            /// # Safety
+            /// `library` is the CUDA driver.
+            unsafe fn from_library(library: Library) -> Result<Self> {
+                Ok(Self {
+                    // SAFETY: each type matches the symbol's declaration in `cuda.h`.
+                    $($method: *unsafe { library.get(stringify!($symbol)) }.map_err(|_| {
+                        Error::failed(stringify!($symbol), "missing from the driver; CUDA 12.0 or later is needed")
+                    })?,)*
+                    process: std::process::id(),
+                    _library: library,
+                })
+            }
+
+            $(
+                #[inline]
+                pub(super) unsafe fn $method(&self, $($argument: $type),*) -> Status {
+                    // SAFETY: the caller meets the driver's conditions for this call.
+                    Status { code: unsafe { (self.$method)($($argument),*) }, call: stringify!($symbol) }
+                }
+            )*
+        }
+    };
+}
+
+driver_calls! {
+    init = cuInit(flags: c_uint);
+    error_string = cuGetErrorString(code: u32, text: *mut *const c_char);
+    driver_version = cuDriverGetVersion(version: *mut c_int);
+    device_count = cuDeviceGetCount(count: *mut c_int);
+    device = cuDeviceGet(device: *mut c_int, ordinal: c_int);
+    device_name = cuDeviceGetName(name: *mut c_char, capacity: c_int, device: c_int);
+    device_attribute = cuDeviceGetAttribute(value: *mut c_int, attribute: u32, device: c_int);
+    device_memory = cuDeviceTotalMem_v2(bytes: *mut usize, device: c_int);
+
+    retain_primary_context = cuDevicePrimaryCtxRetain(context: *mut Object, device: c_int);
+    release_primary_context = cuDevicePrimaryCtxRelease_v2(device: c_int);
+    current_context = cuCtxGetCurrent(context: *mut Object);
+    push_context = cuCtxPushCurrent_v2(context: Object);
+    pop_context = cuCtxPopCurrent_v2(context: *mut Object);
+    synchronize_context = cuCtxSynchronize();
+    priority_range = cuCtxGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);
+    exchange_capture_mode = cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
+
+    memory_info = cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
+    allocate = cuMemAlloc_v2(chunk: *mut DevicePointer, bytes: usize);
+    free = cuMemFree_v2(chunk: DevicePointer);
+    page_granule = cuMemGetAllocationGranularity(bytes: *mut usize, properties: *const PageProperties, option: c_uint);
+    reserve_addresses = cuMemAddressReserve(
+        start: *mut DevicePointer, bytes: usize, alignment: usize, hint: DevicePointer, flags: u64);
+    release_addresses = cuMemAddressFree(start: DevicePointer, bytes: usize);
+    create_page = cuMemCreate(page: *mut u64, bytes: usize, properties: *const PageProperties, flags: u64);
+    release_page = cuMemRelease(page: u64);
+    map = cuMemMap(at: DevicePointer, bytes: usize, offset: usize, page: u64, flags: u64);
+    set_access = cuMemSetAccess(at: DevicePointer, bytes: usize, access: *const Access, count: usize);
+    unmap = cuMemUnmap(at: DevicePointer, bytes: usize);
+
+    create_stream = cuStreamCreateWithPriority(stream: *mut Object, flags: c_uint, priority: c_int);
+    destroy_stream = cuStreamDestroy_v2(stream: Object);
+    stream_context = cuStreamGetCtx(stream: Object, context: *mut Object);
+    capture_status = cuStreamIsCapturing(stream: Object, status: *mut c_uint);
+    query_stream = cuStreamQuery(stream: Object);
+    synchronize_stream = cuStreamSynchronize(stream: Object);
+    wait_event = cuStreamWaitEvent(stream: Object, event: Object, flags: c_uint);
+    launch_callback = cuLaunchHostFunc(
+        stream: Object, function: unsafe extern "system" fn(*mut c_void), data: *mut c_void);
+
+    create_event = cuEventCreate(event: *mut Object, flags: c_uint);
+    destroy_event = cuEventDestroy_v2(event: Object);
+    record_event = cuEventRecord(event: Object, stream: Object);
+    query_event = cuEventQuery(event: Object);
+    synchronize_event = cuEventSynchronize(event: Object);
+    elapsed = cuEventElapsedTime(milliseconds: *mut f32, start: Object, end: Object);
+
+    upload = cuMemcpyHtoDAsync_v2(to: DevicePointer, from: *const u8, bytes: usize, stream: Object);
+    download = cuMemcpyDtoHAsync_v2(to: *mut u8, from: DevicePointer, bytes: usize, stream: Object);
+    copy = cuMemcpyDtoDAsync_v2(to: DevicePointer, from: DevicePointer, bytes: usize, stream: Object);
+    fill_8 = cuMemsetD8Async(to: DevicePointer, value: u8, count: usize, stream: Object);
+    fill_16 = cuMemsetD16Async(to: DevicePointer, value: u16, count: usize, stream: Object);
+    fill_32 = cuMemsetD32Async(to: DevicePointer, value: u32, count: usize, stream: Object);
+
+    load_module = cuModuleLoadData(module: *mut Object, image: *const c_char);
+    unload_module = cuModuleUnload(module: Object);
+    function = cuModuleGetFunction(function: *mut Object, module: Object, name: *const c_char);
+    launch = cuLaunchKernel(
+        function: Object, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
+        block_z: c_uint, shared_bytes: c_uint, stream: Object, arguments: *const *const c_void,
+        extra: *const *const c_void);
+}
+
+const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+
+static API: LazyLock<Result<Api>> = LazyLock::new(|| {
+    // SAFETY: the driver's initialisers have no conditions, and it stays loaded for good.
+    let library = unsafe { Library::new(LIBRARY) }.map_err(|error| {
+        let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
+        Error::failed("load the NVIDIA driver", cause)
+    })?;
+    // SAFETY: a library of this name is the driver.
+    unsafe { Api::from_library(library) }
+});
+
+/// The driver, loaded and initialised.
+pub(super) fn initialised() -> Result<&'static Api> {
+    let api = API.as_ref().map_err(Error::clone)?;
+    if api.process != std::process::id() {
+        return Err(Error::failed("cuInit", "CUDA cannot be used in a child forked after it was loaded"));
+    }
+    // SAFETY: it may be called any number of times, from any thread.
+    unsafe { api.init(0) }.check()?;
+    Ok(api)
+}
+
+/// Makes a call that answers through a pointer.
+#[inline]
+pub(super) fn output<T: Default>(call: impl FnOnce(*mut T) -> Status) -> Result<T> {
+    let mut value = T::default();
+    call(&mut value).check().map(|()| value)
+}

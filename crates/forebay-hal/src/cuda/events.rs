@@ -1,0 +1,48 @@
+//! CUDA events, reused because recording one is cheaper than creating one.
+
+use parking_lot::Mutex;
+
+use super::api::{self, Api, Object, output};
+use crate::{EventHandle, Result};
+
+const MOST_SPARE: usize = 256;
+/// Events are aligned pointers, so this bit of a handle is free to mark a timed one.
+const TIMED: u64 = 1;
+
+/// Spare events, untimed and timed. A wait is bound to the record that came before it, so an event
+/// can be recorded again while waits for it are queued.
+#[derive(Default)]
+pub(super) struct Events([Mutex<Vec<Object>>; 2]);
+
+pub(super) fn native(event: EventHandle) -> Object {
+    (event.0 & !TIMED) as Object
+}
+
+impl Events {
+    /// # Safety
+    /// `stream` is live, and its context is current.
+    pub(super) unsafe fn record(&self, api: &Api, stream: Object, timed: bool) -> Result<EventHandle> {
+        let spare = self.0[usize::from(timed)].lock().pop();
+        let flags = if timed { api::EVENT_DEFAULT } else { api::EVENT_DISABLE_TIMING };
+        // SAFETY: the caller's promise; the event is new or spare, so nobody else has it.
+        unsafe {
+            let event = spare.map_or_else(|| output(|event| api.create_event(event, flags)), Ok)?;
+            api.record_event(event, stream).check().inspect_err(|_| _ = api.destroy_event(event))?;
+            Ok(EventHandle(event as u64 | (u64::from(timed) * TIMED)))
+        }
+    }
+
+    /// Keeps the event for reuse, or returns it to be destroyed.
+    pub(super) fn keep(&self, event: EventHandle) -> Option<Object> {
+        let mut spare = self.0[(event.0 & TIMED) as usize].lock();
+        if spare.len() == MOST_SPARE {
+            return Some(native(event));
+        }
+        spare.push(native(event));
+        None
+    }
+
+    pub(super) fn drain(&mut self) -> Vec<Object> {
+        self.0.iter_mut().flat_map(|spare| spare.get_mut().drain(..)).collect()
+    }
+}

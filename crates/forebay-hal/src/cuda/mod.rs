@@ -1,0 +1,292 @@
+//! NVIDIA GPUs, through the driver alone (12.0 or later).
+
+mod api;
+mod context;
+mod device;
+mod events;
+mod kernels;
+mod pages;
+mod streams;
+
+use std::ffi::c_void;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::api::{Object, output, status};
+use self::context::Context;
+use self::events::Events;
+use self::kernels::Kernels;
+use self::streams::native;
+use crate::{
+    Address, Backend, Callback, Error, EventHandle, Family, MemoryInfo, NativeStream, Paging, Pattern,
+    Priority, Properties, Result, StreamHandle,
+};
+
+/// The family whose devices are `cuda:0`, `cuda:1` and so on.
+pub const FAMILY: Family = Family {
+    name: "cuda",
+    numbered: true,
+    list: device::list,
+    open: |index| Ok(Arc::new(Cuda::open(index)?)),
+};
+
+struct Cuda {
+    properties: Properties,
+    events: Events,
+    /// Loaded on opening, because a load can wait for running work. A driver that cannot compile
+    /// PTX fails only the calls that need a kernel.
+    kernels: Result<Kernels>,
+    context: Context,
+}
+
+impl Cuda {
+    fn open(index: usize) -> Result<Self> {
+        let api = api::initialised()?;
+        let device = device::find(api, index)?;
+        let properties = device::describe(api, device)?;
+        let context = Context::retain(api, device)?;
+        // SAFETY: the context is current.
+        let kernels =
+            context.run_beside_captures(|api| unsafe { Kernels::load(api, properties.compute_units) });
+        Ok(Self { properties, events: Events::default(), kernels, context })
+    }
+
+    fn kernels(&self) -> Result<&Kernels> {
+        self.kernels.as_ref().map_err(Error::clone)
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        let spare_events = self.events.drain();
+        // SAFETY: nobody else has the spare events, and all work on Forebay's memory has completed.
+        _ = self.context.run_beside_captures(|api| unsafe {
+            spare_events.into_iter().for_each(|event| _ = api.destroy_event(event));
+            api.unload_module(self.kernels()?.module).check()
+        });
+    }
+}
+
+/// # Safety
+/// `callback` is a box that `Cuda::callback` made, passed once.
+unsafe extern "system" fn run_callback(callback: *mut c_void) {
+    // SAFETY: the caller's promise.
+    let callback = unsafe { Box::from_raw(callback.cast::<Callback>()) };
+    callback();
+}
+
+// SAFETY: each method is the driver's call of the same meaning. Device memory holds plain bytes,
+// whatever they are.
+unsafe impl Backend for Cuda {
+    fn properties(&self) -> &Properties {
+        &self.properties
+    }
+
+    fn memory_info(&self) -> Result<MemoryInfo> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: both pointers are valid.
+        self.context.run_beside_captures(|api| unsafe { api.memory_info(&mut free, &mut total) }.check())?;
+        Ok(MemoryInfo { free: free as u64, total: total as u64 })
+    }
+
+    fn synchronize_device(&self) -> Result<()> {
+        // SAFETY: the context is current.
+        self.context.run(|api| unsafe { api.synchronize_context() }.check())
+    }
+
+    fn allocate(&self, bytes: u64) -> Result<Address> {
+        // SAFETY: the driver checks the size.
+        self.context.run_beside_captures(|api| unsafe {
+            output(|chunk| api.allocate(chunk, bytes as usize)).map(Address)
+        })
+    }
+
+    unsafe fn free(&self, chunk: Address, _bytes: u64) -> Result<()> {
+        // SAFETY: the caller passes a live chunk.
+        self.context.run_beside_captures(|api| unsafe { api.free(chunk.0) }.check())
+    }
+
+    fn paging(&self) -> Option<&dyn Paging> {
+        self.properties.page_granule.map(|_| self as &dyn Paging)
+    }
+
+    fn create_stream(&self, priority: Priority) -> Result<StreamHandle> {
+        // SAFETY: the pointers are valid, and the driver clamps the priority.
+        self.context.run(|api| unsafe {
+            let (mut least, mut greatest) = (0, 0);
+            api.priority_range(&mut least, &mut greatest).check()?;
+            let priority = match priority {
+                Priority::Low => least,
+                Priority::Normal => 0,
+                Priority::High => greatest,
+            };
+            output(|stream| api.create_stream(stream, api::STREAM_NON_BLOCKING, priority))
+                .map(streams::handle)
+        })
+    }
+
+    unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the caller passes a live stream.
+        self.context.run(|api| unsafe { api.destroy_stream(native(stream)) }.check())
+    }
+
+    unsafe fn adopt_stream(&self, NativeStream(stream): NativeStream) -> Result<StreamHandle> {
+        // SAFETY: the caller passes a live stream.
+        let owner: Object =
+            self.context.run(|api| output(|owner| unsafe { api.stream_context(stream, owner) }))?;
+        if owner != self.context.handle {
+            return Err(Error::failed(
+                "cuStreamGetCtx",
+                "the stream is not in this device's primary context",
+            ));
+        }
+        Ok(streams::handle(stream))
+    }
+
+    fn native_stream(&self, stream: StreamHandle) -> NativeStream {
+        NativeStream(native(stream))
+    }
+
+    unsafe fn is_capturing(&self, stream: StreamHandle) -> Result<bool> {
+        self.context.run(|api| {
+            let mut capture = api::STREAM_CAPTURE_STATUS_NONE;
+            // SAFETY: the caller passes a live stream.
+            let answer = unsafe { api.capture_status(native(stream), &mut capture) };
+            // The legacy stream gives this answer while a stream that it is ordered with captures.
+            if answer.code == status::STREAM_CAPTURE_IMPLICIT {
+                return Ok(true);
+            }
+            answer.check().map(|()| capture != api::STREAM_CAPTURE_STATUS_NONE)
+        })
+    }
+
+    unsafe fn is_idle(&self, stream: StreamHandle) -> Result<bool> {
+        if streams::is_out_of_reach(stream) {
+            return Ok(false);
+        }
+        // SAFETY: the caller passes a live stream.
+        self.context.run_beside_captures(|api| unsafe { api.query_stream(native(stream)) }.is_ready())
+    }
+
+    unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the caller passes a live stream.
+        unsafe {
+            if streams::is_out_of_reach(stream) {
+                // Only work in the legacy stream is documented to wait for the other default streams.
+                self.destroy_event(self.record_event(stream, false)?)?;
+            }
+            self.context.run_beside_captures(|api| api.synchronize_stream(native(stream)).check())
+        }
+    }
+
+    unsafe fn callback(&self, stream: StreamHandle, callback: Callback) -> Result<()> {
+        let callback = Box::into_raw(Box::new(callback));
+        // SAFETY: the box goes to `run_callback` if the call succeeds, and is freed here if not.
+        unsafe {
+            self.context
+                .run(|api| api.launch_callback(native(stream), run_callback, callback.cast()).check())
+                .inspect_err(|_| drop(Box::from_raw(callback)))
+        }
+    }
+
+    unsafe fn record_event(&self, stream: StreamHandle, timed: bool) -> Result<EventHandle> {
+        // SAFETY: the caller passes a live stream.
+        self.context.run(|api| unsafe { self.events.record(api, native(stream), timed) })
+    }
+
+    unsafe fn destroy_event(&self, event: EventHandle) -> Result<()> {
+        let Some(surplus) = self.events.keep(event) else { return Ok(()) };
+        // SAFETY: the caller passes a live event.
+        self.context.run(|api| unsafe { api.destroy_event(surplus) }.check())
+    }
+
+    unsafe fn is_complete(&self, event: EventHandle) -> Result<bool> {
+        // SAFETY: the caller passes a live event.
+        self.context.run_beside_captures(|api| unsafe { api.query_event(events::native(event)) }.is_ready())
+    }
+
+    unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()> {
+        // SAFETY: the caller passes a live event.
+        self.context
+            .run_beside_captures(|api| unsafe { api.synchronize_event(events::native(event)) }.check())
+    }
+
+    unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
+        // SAFETY: the caller passes a live stream and event.
+        self.context.run(|api| unsafe { api.wait_event(native(stream), events::native(event), 0) }.check())
+    }
+
+    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
+        // SAFETY: the caller passes live events.
+        let milliseconds: f32 = self.context.run_beside_captures(|api| unsafe {
+            output(|time| api.elapsed(time, events::native(start), events::native(end)))
+        })?;
+        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).ok())
+    }
+
+    unsafe fn upload(&self, stream: StreamHandle, destination: Address, source: &[u8]) -> Result<()> {
+        // SAFETY: the wait ends the driver's use of `source`, which may be pinned and so read late.
+        self.context.run_beside_captures(|api| unsafe {
+            api.upload(destination.0, source.as_ptr(), source.len(), native(stream)).check()?;
+            api.synchronize_stream(native(stream)).check()
+        })
+    }
+
+    unsafe fn download(
+        &self,
+        stream: StreamHandle,
+        destination: *mut u8,
+        source: Address,
+        bytes: u64,
+    ) -> Result<()> {
+        // SAFETY: the wait ends the driver's use of `destination`.
+        self.context.run_beside_captures(|api| unsafe {
+            api.download(destination, source.0, bytes as usize, native(stream)).check()?;
+            api.synchronize_stream(native(stream)).check()
+        })
+    }
+
+    unsafe fn copy(
+        &self,
+        stream: StreamHandle,
+        destination: Address,
+        source: Address,
+        bytes: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        self.context
+            .run(|api| unsafe { api.copy(destination.0, source.0, bytes as usize, native(stream)) }.check())
+    }
+
+    unsafe fn fill(
+        &self,
+        stream: StreamHandle,
+        destination: Address,
+        bytes: u64,
+        pattern: Pattern,
+    ) -> Result<()> {
+        let (word, count) = (pattern.word(), (bytes / pattern.width()) as usize);
+        // SAFETY: the caller vouches for the range and its alignment.
+        self.context.run(|api| unsafe {
+            match pattern.width() {
+                1 => api.fill_8(destination.0, word as u8, count, native(stream)).check(),
+                2 => api.fill_16(destination.0, word as u16, count, native(stream)).check(),
+                _ => api.fill_32(destination.0, word, count, native(stream)).check(),
+            }
+        })
+    }
+
+    unsafe fn count_differences(
+        &self,
+        stream: StreamHandle,
+        counter: Address,
+        source: Address,
+        bytes: u64,
+        pattern: Pattern,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the range and the counter.
+        self.context.run(|api| unsafe {
+            self.kernels()?.count_differences(api, native(stream), counter, source, bytes, pattern)
+        })
+    }
+}

@@ -1,0 +1,70 @@
+//! CUDA's virtual memory management.
+
+use std::ffi::c_int;
+
+use super::Cuda;
+use super::api::{self, Access, Api, Location, PageProperties, output};
+use crate::{Address, PageHandle, Paging, Result};
+
+fn location(device: c_int) -> Location {
+    Location { kind: api::MEM_LOCATION_TYPE_DEVICE, id: device }
+}
+
+fn page_properties(device: c_int) -> PageProperties {
+    PageProperties { kind: api::MEM_ALLOCATION_TYPE_PINNED, location: location(device), ..Default::default() }
+}
+
+pub(super) fn granule(api: &Api, device: c_int) -> Result<u64> {
+    // SAFETY: the properties are valid and outlive the call.
+    let bytes = output(|bytes| unsafe {
+        api.page_granule(bytes, &page_properties(device), api::MEM_ALLOC_GRANULARITY_MINIMUM)
+    })?;
+    Ok(bytes as u64)
+}
+
+// SAFETY: each method is the driver's call of the same meaning.
+unsafe impl Paging for Cuda {
+    fn reserve_addresses(&self, bytes: u64) -> Result<Address> {
+        let alignment = self.properties.page_granule.unwrap_or(0) as usize;
+        // SAFETY: the driver checks the size.
+        self.context.run_beside_captures(|api| unsafe {
+            output(|start| api.reserve_addresses(start, bytes as usize, alignment, 0, 0)).map(Address)
+        })
+    }
+
+    unsafe fn release_addresses(&self, start: Address, bytes: u64) -> Result<()> {
+        // SAFETY: the caller passes a whole, empty reservation.
+        self.context
+            .run_beside_captures(|api| unsafe { api.release_addresses(start.0, bytes as usize) }.check())
+    }
+
+    fn create_page(&self, bytes: u64) -> Result<PageHandle> {
+        let properties = page_properties(self.context.device);
+        // SAFETY: the driver checks the size, and the properties outlive the call.
+        self.context.run_beside_captures(|api| unsafe {
+            output(|page| api.create_page(page, bytes as usize, &properties, 0)).map(PageHandle)
+        })
+    }
+
+    unsafe fn release_page(&self, page: PageHandle, _bytes: u64) -> Result<()> {
+        // SAFETY: the caller passes a live page.
+        self.context.run_beside_captures(|api| unsafe { api.release_page(page.0) }.check())
+    }
+
+    unsafe fn map(&self, at: Address, page: PageHandle, bytes: u64) -> Result<()> {
+        let access =
+            Access { location: location(self.context.device), flags: api::MEM_ACCESS_FLAGS_PROT_READWRITE };
+        // SAFETY: the caller passes a live page and reserved addresses that are not in use.
+        self.context.run_beside_captures(|api| unsafe {
+            api.map(at.0, bytes as usize, 0, page.0, 0).check()?;
+            api.set_access(at.0, bytes as usize, &access, 1)
+                .check()
+                .inspect_err(|_| _ = api.unmap(at.0, bytes as usize))
+        })
+    }
+
+    unsafe fn unmap(&self, at: Address, bytes: u64) -> Result<()> {
+        // SAFETY: the caller passes one whole mapping that no work uses.
+        self.context.run_beside_captures(|api| unsafe { api.unmap(at.0, bytes as usize) }.check())
+    }
+}

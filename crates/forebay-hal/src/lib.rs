@@ -1,0 +1,39 @@
+//! The [`Backend`] trait, and its implementations for CUDA and the host.
+//!
+//! A back end translates calls and decides nothing. Validation, ordering and pooling live above it,
+//! in the `forebay` crate.
+
+mod backend;
+#[cfg(feature = "cuda")]
+pub mod cuda;
+mod error;
+mod handles;
+pub mod host;
+mod properties;
+
+use std::sync::Arc;
+
+pub use backend::{Backend, Callback, Paging};
+pub use error::{Error, ErrorKind, Result};
+pub use handles::{Address, EventHandle, NativeStream, PageHandle, Pattern, Priority, StreamHandle};
+pub use properties::{MemoryInfo, Properties};
+
+/// A kind of device, such as CUDA, and how to find its devices.
+#[derive(Clone, Copy, Debug)]
+pub struct Family {
+    /// What the names of its devices begin with.
+    pub name: &'static str,
+    /// Whether device names end in `:N`. If not, the family has one device.
+    pub numbered: bool,
+    /// Describes each device without opening it. No device is an error that says why.
+    pub list: fn() -> Result<Vec<Properties>>,
+    /// Opens a device by its index in the list.
+    pub open: fn(usize) -> Result<Arc<dyn Backend>>,
+}
+
+/// The families in this build, the most preferred first.
+pub const FAMILIES: &[Family] = &[
+    #[cfg(feature = "cuda")]
+    cuda::FAMILY,
+    host::FAMILY,
+];

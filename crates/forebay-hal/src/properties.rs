@@ -1,0 +1,29 @@
+/// What a device is and what it can do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Properties {
+    /// The maker's name for the hardware.
+    pub model: String,
+    /// The architecture, such as `sm_90` or `x86_64`.
+    pub architecture: String,
+    /// The driver and its version.
+    pub driver: String,
+    /// Multiprocessors on a GPU; threads that the process may use on the host.
+    pub compute_units: u32,
+    /// Bytes of memory.
+    pub total_memory: u64,
+    /// Every chunk begins at a multiple of this many bytes.
+    pub chunk_alignment: u64,
+    /// Pages are multiples of this power of two. `None` where pages cannot be moved.
+    pub page_granule: Option<u64>,
+    /// Whether an [`Address`](crate::Address) is a pointer that kernels can use.
+    pub has_pointers: bool,
+}
+
+/// A device's memory by the driver's own count, all processes included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryInfo {
+    /// Bytes that nobody holds.
+    pub free: u64,
+    /// Bytes in all.
+    pub total: u64,
+}
