@@ -63,6 +63,27 @@ impl FreeRuns {
         self.iter().filter(|run| run.len() >= len).min_by_key(Run::len)
     }
 
+    /// The run whose last byte is just below `address`.
+    pub fn ending_at(&self, address: u64) -> Option<Run> {
+        self.0.binary_search_by_key(&address, |run| run.end).ok().map(|index| self.0[index])
+    }
+
+    /// Whether any run shares an address with `other`.
+    pub fn overlaps(&self, other: Run) -> bool {
+        self.within(other).next().is_some()
+    }
+
+    /// These runs and `added`, which overlaps none of them.
+    pub fn with(&self, added: Run) -> FreeRuns {
+        self.iter().chain([added]).collect()
+    }
+
+    /// These runs without the addresses of `removed`.
+    pub fn without(&self, removed: Run) -> FreeRuns {
+        let removed = Self(vec![removed]);
+        Self(self.iter().flat_map(|run| removed.outside(run)).collect())
+    }
+
     /// The parts of `bounds` that these runs cover, in address order.
     pub fn within(&self, bounds: Run) -> impl Iterator<Item = Run> {
         let first = self.0.partition_point(|run| run.end <= bounds.start);

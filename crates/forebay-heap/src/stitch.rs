@@ -60,6 +60,11 @@ impl Stitch {
         Stitch { lead, ..Stitch::default() }
     }
 
+    /// The piece that added pages will follow in the block.
+    pub fn last_pages(&self) -> Run {
+        self.whole_pages.last().copied().unwrap_or(self.lead)
+    }
+
     /// Adds whole pages that were not free before.
     pub fn add_pages(&mut self, pages: Run) {
         self.whole_pages.push(pages);

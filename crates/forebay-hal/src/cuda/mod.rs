@@ -51,6 +51,19 @@ impl Cuda {
         Ok(Self { properties, events: Events::default(), kernels, context })
     }
 
+    /// Only *work* in the legacy stream is documented to wait for other default streams, so a query
+    /// or wait through it needs some first.
+    ///
+    /// # Safety
+    /// `stream` is live.
+    unsafe fn catch_up_stand_in(&self, stream: StreamHandle) -> Result<()> {
+        if !streams::is_out_of_reach(stream) {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.destroy_event(self.record_event(stream, false)?) }
+    }
+
     fn kernels(&self) -> Result<&Kernels> {
         self.kernels.as_ref().map_err(Error::clone)
     }
@@ -161,20 +174,17 @@ unsafe impl Backend for Cuda {
     }
 
     unsafe fn is_idle(&self, stream: StreamHandle) -> Result<bool> {
-        if streams::is_out_of_reach(stream) {
-            return Ok(false);
-        }
         // SAFETY: the caller passes a live stream.
-        self.context.run_beside_captures(|api| unsafe { api.query_stream(native(stream)) }.is_ready())
+        unsafe {
+            self.catch_up_stand_in(stream)?;
+            self.context.run_beside_captures(|api| api.query_stream(native(stream)).is_ready())
+        }
     }
 
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: the caller passes a live stream.
         unsafe {
-            if streams::is_out_of_reach(stream) {
-                // Only work in the legacy stream is documented to wait for the other default streams.
-                self.destroy_event(self.record_event(stream, false)?)?;
-            }
+            self.catch_up_stand_in(stream)?;
             self.context.run_beside_captures(|api| api.synchronize_stream(native(stream)).check())
         }
     }

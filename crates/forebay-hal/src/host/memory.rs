@@ -1,14 +1,16 @@
 //! Host chunks, and the cap on all that the host back end holds.
 
-use std::alloc::Layout;
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use memmap2::MmapMut;
+use parking_lot::Mutex;
 use sysinfo::System;
 
 use crate::{Address, Error, MemoryInfo, Result};
 
-/// As much as `calloc` gives. Asking for more would make the allocator write the zeros itself.
-pub(super) const CHUNK_ALIGNMENT: usize = 16;
+/// The smallest page of any supported system.
+pub(super) const CHUNK_ALIGNMENT: u64 = 4096;
 
 pub(super) fn system_memory() -> MemoryInfo {
     let mut system = System::new();
@@ -47,21 +49,22 @@ impl Budget {
     }
 }
 
-fn layout(bytes: u64) -> Option<Layout> {
-    Layout::from_size_align(usize::try_from(bytes.max(1)).ok()?, CHUNK_ALIGNMENT).ok()
-}
+/// Anonymous mappings by address. They read as zeros, and cost nothing until they are touched.
+#[derive(Default)]
+pub(super) struct Chunks(Mutex<HashMap<Address, MmapMut>>);
 
-pub(super) fn allocate_chunk(bytes: u64) -> Result<Address> {
-    // SAFETY: the layout's size is not zero.
-    let chunk = layout(bytes).map_or(0, |layout| unsafe { std::alloc::alloc_zeroed(layout) } as u64);
-    if chunk == 0 { Err(Error::out_of_memory("calloc", "the system refused")) } else { Ok(Address(chunk)) }
-}
+impl Chunks {
+    pub(super) fn allocate(&self, bytes: u64) -> Result<Address> {
+        let mut chunk =
+            MmapMut::map_anon(bytes as usize).map_err(|error| Error::out_of_memory("mmap", error))?;
+        let address = Address(chunk.as_mut_ptr() as u64);
+        self.0.lock().insert(address, chunk);
+        Ok(address)
+    }
 
-/// # Safety
-/// `chunk` came from [`allocate_chunk`] with `bytes`, and nothing uses it any more.
-pub(super) unsafe fn free_chunk(chunk: Address, bytes: u64) {
-    if let Some(layout) = layout(bytes) {
-        // SAFETY: the caller's promise.
-        unsafe { std::alloc::dealloc(chunk.0 as *mut u8, layout) };
+    pub(super) fn free(&self, address: Address) {
+        // Unmapping is slow, so it happens after the lock.
+        let chunk = self.0.lock().remove(&address);
+        drop(chunk);
     }
 }

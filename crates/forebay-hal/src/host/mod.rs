@@ -12,7 +12,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sysinfo::{CpuRefreshKind, System};
 
-use self::memory::Budget;
+use self::memory::{Budget, Chunks};
 use self::queue::{Point, Queue};
 use crate::{
     Address, Backend, Callback, Error, EventHandle, Family, MemoryInfo, NativeStream, Paging, Pattern,
@@ -36,7 +36,7 @@ fn describe() -> Properties {
         driver: System::kernel_long_version(),
         compute_units: std::thread::available_parallelism().map_or(1, |threads| threads.get() as u32),
         total_memory: memory::system_memory().total,
-        chunk_alignment: memory::CHUNK_ALIGNMENT as u64,
+        chunk_alignment: memory::CHUNK_ALIGNMENT,
         #[cfg(target_os = "linux")]
         page_granule: Some(pages::GRANULE),
         #[cfg(not(target_os = "linux"))]
@@ -48,6 +48,7 @@ fn describe() -> Properties {
 struct Host {
     properties: Properties,
     budget: Arc<Budget>,
+    chunks: Chunks,
     #[cfg(target_os = "linux")]
     pages: pages::PageFile,
     /// A destroyed stream stays here until its thread has run the last task.
@@ -63,6 +64,7 @@ impl Host {
             pages: pages::PageFile::create(Arc::clone(&budget))?,
             properties,
             budget,
+            chunks: Chunks::default(),
             queues: Mutex::default(),
         })
     }
@@ -115,12 +117,11 @@ unsafe impl Backend for Host {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Address> {
-        self.budget.spend(bytes, || memory::allocate_chunk(bytes))
+        self.budget.spend(bytes, || self.chunks.allocate(bytes))
     }
 
     unsafe fn free(&self, chunk: Address, bytes: u64) -> Result<()> {
-        // SAFETY: the caller passes a whole chunk that no work uses.
-        unsafe { memory::free_chunk(chunk, bytes) };
+        self.chunks.free(chunk);
         self.budget.refund(bytes);
         Ok(())
     }

@@ -1,0 +1,85 @@
+//! The conformance cases. Each is named for the behaviour that it protects.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Result, anyhow};
+use forebay::{Device, Pool, PoolOptions, Stream, StreamOptions};
+
+/// Defines the functions inside it, and lists them in `CASES`.
+macro_rules! cases {
+    ($($(#[$meta:meta])* fn $name:ident($device:ident: &Device) -> Result<()> $body:block)*) => {
+        $($(#[$meta])* fn $name($device: &Device) -> Result<()> $body)*
+        pub(super) const CASES: &[super::Case] = &[$(super::Case { name: stringify!($name), check: $name }),*];
+    };
+}
+
+macro_rules! ensure_eq {
+    ($found:expr, $wanted:expr) => {{
+        let (found, wanted) = (&$found, &$wanted);
+        anyhow::ensure!(
+            found == wanted,
+            "line {}: {} is {found:?}, not {wanted:?}",
+            line!(),
+            stringify!($found)
+        );
+    }};
+}
+
+macro_rules! ensure_fails {
+    ($result:expr, $error:pat $(if $guard:expr)?) => {
+        match $result {
+            Err($error) $(if $guard)? => {}
+            other => anyhow::bail!("line {}: {} gave {other:?}", line!(), stringify!($result)),
+        }
+    };
+}
+
+mod buffers;
+mod ordering;
+mod pools;
+mod streams;
+
+/// One check of a device.
+#[derive(Clone, Copy, Debug)]
+pub struct Case {
+    /// The behaviour that it protects.
+    pub name: &'static str,
+    check: fn(&Device) -> Result<()>,
+}
+
+impl Case {
+    /// Runs it. Run one case at a time on a device.
+    pub fn run(&self, device: &Device) -> Result<()> {
+        catch_unwind(AssertUnwindSafe(|| (self.check)(device)))
+            .unwrap_or_else(|_| Err(anyhow!("it panicked")))?;
+        Ok(device.synchronize()?)
+    }
+}
+
+/// Every case.
+pub fn cases() -> impl Iterator<Item = Case> {
+    [buffers::CASES, streams::CASES, ordering::CASES, pools::CASES].into_iter().flatten().copied()
+}
+
+/// The size that cases scale with, so that they move as many pages on every device.
+pub(crate) fn grain(device: &Device) -> u64 {
+    device.properties().page_granule.unwrap_or(4096)
+}
+
+/// Streams that share a new pool.
+fn streams_of<const N: usize>(device: &Device, options: PoolOptions) -> Result<(Pool, [Stream; N])> {
+    let pool = Pool::new(device, options)?;
+    let options = StreamOptions { pool: Some(pool.clone()), ..StreamOptions::default() };
+    let streams = (0..N).map(|_| device.stream_with(options.clone())).collect::<Result<Vec<_>, _>>()?;
+    Ok((pool, streams.try_into().expect("there are N")))
+}
+
+fn limited(bytes: u64) -> PoolOptions {
+    PoolOptions { limit: Some(bytes), ..PoolOptions::default() }
+}
+
+/// Waits for `source`, and fails unless every byte is `value`.
+fn ensure_filled(stream: &Stream, source: &impl forebay::AsView<Element = u8>, value: u8) -> Result<()> {
+    let wrong = stream.download(source)?.into_iter().enumerate().find(|&(_, byte)| byte != value);
+    wrong.map_or(Ok(()), |(index, byte)| Err(anyhow!("byte {index} is {byte}, not {value}")))
+}

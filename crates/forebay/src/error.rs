@@ -1,0 +1,104 @@
+use std::fmt;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+
+use crate::Barrier;
+
+/// The result of a Forebay call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. A call that is refused for its arguments has changed nothing.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message shows what its fields mean")]
+pub enum Error {
+    #[error("there is no device named {name:?}; names are {known}")]
+    UnknownDevice { name: String, known: String },
+
+    #[error("{device} is not available: {reason}")]
+    Unavailable { device: String, reason: String },
+
+    #[error(transparent)]
+    OutOfMemory(Box<OutOfMemory>),
+
+    #[error("cannot allocate {count} elements of {element_bytes} bytes: the size overflows")]
+    SizeOverflow { count: usize, element_bytes: usize },
+
+    #[error("cannot {operation}: {problem}")]
+    InvalidArgument { operation: &'static str, problem: String },
+
+    #[error("cannot take elements {start}..{end} of {len}")]
+    OutOfBounds { start: usize, end: usize, len: usize },
+
+    #[error("cannot {operation}: the destination has {destination} elements and the source has {from}")]
+    LengthMismatch { operation: &'static str, destination: usize, from: usize },
+
+    #[error("cannot {operation} on {device}: an argument belongs to {other}")]
+    WrongDevice { operation: &'static str, device: Box<str>, other: Box<str> },
+
+    #[error("work on {device} did not finish within {waited:?}; it is still queued")]
+    Timeout { device: String, waited: Duration },
+
+    #[error("a stream of {device} is capturing a graph, so Forebay cannot use or wait for it")]
+    Capturing { device: String },
+
+    #[error(
+        "work queued on a stream of {device} that has since been dropped cannot be waited for; synchronise the device"
+    )]
+    Unreachable { device: String },
+
+    #[error("a host callback on a stream of {device} panicked")]
+    CallbackPanicked { device: String },
+
+    #[error("cannot {operation} {barrier}")]
+    Forbidden { operation: String, barrier: Barrier },
+
+    #[error("cannot {operation} on {device}: {cause}")]
+    Driver { operation: Box<str>, device: Box<str>, cause: Box<forebay_hal::Error> },
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn invalid(operation: &'static str, problem: impl ToString) -> Self {
+        Self::InvalidArgument { operation, problem: problem.to_string() }
+    }
+}
+
+/// A request that a pool could not serve, and the state of the pool at that time.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub struct OutOfMemory {
+    /// The device's name.
+    pub device: String,
+    /// The pool's name.
+    pub pool: String,
+    /// Bytes asked for.
+    pub asked: u64,
+    /// Bytes in the pool's buffers.
+    pub live: u64,
+    /// Bytes that the pool holds, live or idle.
+    pub reserved: u64,
+    /// The pool's limit, if it has one.
+    pub limit: Option<u64>,
+    /// The device's memory by the driver's count, if it would say.
+    pub device_memory: Option<crate::MemoryInfo>,
+    /// The driver's refusal, if it was asked and refused.
+    pub cause: Option<forebay_hal::Error>,
+}
+
+impl fmt::Display for OutOfMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { device, pool, asked, .. } = self;
+        let (live, idle) = (ByteSize(self.live), ByteSize(self.reserved.saturating_sub(self.live)));
+        write!(f, "out of memory on {device}: asked for {} ({asked} bytes); ", ByteSize(*asked))?;
+        write!(f, "pool {pool:?} has {live} live and {idle} idle")?;
+        if let Some(limit) = self.limit {
+            write!(f, " of its {} limit", ByteSize(limit))?;
+        }
+        if let Some(memory) = self.device_memory {
+            write!(f, "; the device has {} free of {}", ByteSize(memory.free), ByteSize(memory.total))?;
+        }
+        self.cause.iter().try_for_each(|cause| write!(f, "; {cause}"))
+    }
+}

@@ -1,0 +1,46 @@
+//! The memory runtime under GPU programs: it allocates, moves and orders device memory.
+//!
+//! ```
+//! use forebay::{Buffer, Device};
+//!
+//! let device = Device::best()?;
+//! let (io, work) = (device.stream()?, device.stream()?);
+//!
+//! let x: Buffer<f32> = io.upload(&[1.0, 2.0, 3.0])?;
+//! let mut y = work.alloc_zeroed::<f32>(5)?;
+//! work.copy(&mut y.slice_mut(1..4)?, &x)?; // waits for `io` by itself
+//! drop(x); // reused only after the copy has finished with it
+//! assert_eq!(work.download(&y)?, [0.0, 1.0, 2.0, 3.0, 0.0]);
+//! # Ok::<(), forebay::Error>(())
+//! ```
+//!
+//! Operations are queued on a [`Stream`]. Destinations are `&mut` and sources are `&`, and from
+//! that Forebay works out which streams must wait for which. Memory comes from a [`Pool`].
+
+mod biased;
+mod context;
+mod device;
+mod discovery;
+mod driver;
+mod error;
+mod event;
+mod foreign;
+mod memory;
+mod order;
+mod pool;
+mod process;
+mod slots;
+mod stream;
+mod transfer;
+
+pub use bytemuck::{Pod, Zeroable};
+pub use device::Device;
+pub use discovery::{Choice, DeviceInfo, Listing};
+pub use error::{Error, OutOfMemory, Result};
+pub use event::Event;
+pub use forebay_hal::{Address, MemoryInfo, NativeStream, Priority, Properties};
+pub use foreign::Uses;
+pub use memory::{AsView, AsViewMut, Buffer, View, ViewMut};
+pub use pool::{Pool, PoolOptions, PoolStats};
+pub use process::Barrier;
+pub use stream::{Stream, StreamOptions};

@@ -1,0 +1,150 @@
+//! Which streams have touched which bytes of a buffer.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use once_cell::race::OnceBox;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{Stamp, Stamps};
+use crate::slots::Slot;
+
+/// Beyond this many, the entries of each stream are joined, which can only add waits.
+const MOST_ENTRIES: usize = 32;
+/// For this many uses after a buffer changes hands between streams, each is marked at once.
+const EAGER_USES: u32 = 64;
+
+/// One operation's use of a buffer.
+#[derive(Clone, Debug)]
+pub(crate) struct Access {
+    pub(crate) bytes: Range<u64>,
+    pub(crate) is_whole: bool,
+    pub(crate) writes: bool,
+}
+
+/// The uses that later work must follow. The *home* stream is the one that allocated the buffer.
+///
+/// The borrow rules keep conflicting operations apart, so nothing that one of them must follow
+/// changes between [`dependencies`](Self::dependencies) and [`record`](Self::record).
+pub(crate) struct Usage {
+    /// Counts of the last write, and the last use, of the whole buffer on the home stream.
+    written: AtomicU64,
+    used: AtomicU64,
+    /// Every other use. Most buffers never have one.
+    others: OnceBox<Mutex<Entries>>,
+}
+
+#[derive(Default)]
+struct Entries {
+    list: SmallVec<[Entry; 4]>,
+    eager_uses: u32,
+}
+
+#[derive(Clone)]
+struct Entry {
+    bytes: Range<u64>,
+    writes: bool,
+    stamp: Stamp,
+}
+
+impl Entry {
+    fn conflicts_with(&self, access: &Access) -> bool {
+        (self.writes || access.writes)
+            && self.bytes.start < access.bytes.end
+            && access.bytes.start < self.bytes.end
+    }
+}
+
+impl Usage {
+    /// For memory whose earlier users are covered by `count` on the home stream.
+    #[inline]
+    pub(crate) fn after(count: u64) -> Self {
+        Self { written: AtomicU64::new(count), used: AtomicU64::new(count), others: OnceBox::new() }
+    }
+
+    /// Adds the stamps on other streams that `access` on `stream` must follow.
+    #[inline]
+    pub(crate) fn dependencies(&self, home: Slot, stream: Slot, access: &Access, stamps: &mut Stamps) {
+        if stream != home {
+            let last = if access.writes { &self.used } else { &self.written };
+            stamps.add(Stamp { slot: home, count: last.load(Acquire) });
+        }
+        if let Some(entries) = self.others.get() {
+            let entries = entries.lock();
+            let conflicts = entries.list.iter().filter(|entry| entry.conflicts_with(access));
+            stamps.extend(conflicts.map(|entry| entry.stamp).filter(|stamp| stamp.slot != stream));
+        }
+    }
+
+    /// Notes an access that was queued behind its dependencies. Returns whether the buffer is
+    /// passing between streams, so that an event should be recorded before more work is queued.
+    #[inline]
+    pub(crate) fn record(&self, home: Slot, access: &Access, stamp: Stamp, waited: bool) -> bool {
+        let is_plain = access.is_whole && stamp.slot == home;
+        if access.is_whole && access.writes {
+            let count = if is_plain { stamp.count } else { 0 };
+            self.written.store(count, Release);
+            self.used.store(count, Release);
+        } else if is_plain {
+            self.used.fetch_max(stamp.count, AcqRel);
+        }
+        if is_plain && self.others.get().is_none() {
+            return false;
+        }
+        let mut entries = self.others.get_or_init(Box::default).lock();
+        let is_newcomer =
+            stamp.slot != home && entries.list.iter().all(|entry| entry.stamp.slot != stamp.slot);
+        entries.record(access, stamp, is_plain);
+        entries.eager_uses =
+            if waited || is_newcomer { EAGER_USES } else { entries.eager_uses.saturating_sub(1) };
+        entries.eager_uses > 0
+    }
+
+    /// The last count on the home stream, if the buffer has had no other kind of use.
+    #[inline]
+    pub(crate) fn only_home_count(&mut self) -> Option<u64> {
+        self.others.get().is_none().then(|| *self.used.get_mut())
+    }
+
+    /// The last use on each stream, and the last count on the home stream apart.
+    pub(crate) fn last_uses(&self, home: Slot) -> (u64, Stamps) {
+        let (mut at_home, mut elsewhere) = (self.used.load(Acquire), Stamps::default());
+        for Entry { stamp, .. } in self.others.get().map(Mutex::lock).iter().flat_map(|entries| &entries.list)
+        {
+            if stamp.slot == home { at_home = at_home.max(stamp.count) } else { elsewhere.add(*stamp) }
+        }
+        (at_home, elsewhere)
+    }
+}
+
+impl Entries {
+    fn record(&mut self, access: &Access, stamp: Stamp, is_plain: bool) {
+        // A write follows every use inside it, and a read follows earlier reads of its own stream.
+        self.list.retain(|entry| {
+            let is_inside = access.bytes.start <= entry.bytes.start && entry.bytes.end <= access.bytes.end;
+            let is_earlier_read =
+                !entry.writes && entry.stamp.slot == stamp.slot && entry.stamp.count <= stamp.count;
+            !(is_inside && (access.writes || is_earlier_read))
+        });
+        if !is_plain {
+            self.list.push(Entry { bytes: access.bytes.clone(), writes: access.writes, stamp });
+        }
+        if self.list.len() > MOST_ENTRIES {
+            self.join();
+        }
+    }
+
+    fn join(&mut self) {
+        self.list.sort_unstable_by_key(|entry| (entry.stamp.slot, entry.writes));
+        self.list.dedup_by(|entry, kept| {
+            let is_alike = (entry.stamp.slot, entry.writes) == (kept.stamp.slot, kept.writes);
+            if is_alike {
+                kept.bytes = kept.bytes.start.min(entry.bytes.start)..kept.bytes.end.max(entry.bytes.end);
+                kept.stamp.count = kept.stamp.count.max(entry.stamp.count);
+            }
+            is_alike
+        });
+    }
+}

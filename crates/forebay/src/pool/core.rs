@@ -1,0 +1,94 @@
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+
+use super::backing::Backing;
+use super::books::Books;
+use super::policy::Sizes;
+use super::stats::Counters;
+use super::{PoolOptions, Shard};
+use crate::OutOfMemory;
+use crate::context::Context;
+use crate::driver::log_failure;
+use crate::order::Timeline;
+use crate::slots::SlotTable;
+
+pub(super) type Hook = Arc<dyn Fn(&OutOfMemory) -> bool + Send + Sync>;
+
+/// A pool's state, which its handles and its live blocks keep alive.
+pub(crate) struct PoolCore {
+    pub(super) name: String,
+    pub(super) context: Arc<Context>,
+    pub(super) sizes: Sizes,
+    /// `u64::MAX` stands for none in both.
+    pub(super) limit: AtomicU64,
+    pub(super) retention: AtomicU64,
+    pub(super) counters: Arc<Counters>,
+    pub(super) shards: SlotTable<Arc<Shard>>,
+    pub(super) books: Mutex<Books>,
+    /// Held until released memory is really back with the driver, so a failing miss can wait for that.
+    pub(super) releasing: Mutex<()>,
+    pub(super) hook: Mutex<Option<Hook>>,
+}
+
+impl PoolCore {
+    pub(super) fn new(context: Arc<Context>, options: &PoolOptions) -> Self {
+        let (sizes, counters) =
+            (Sizes::new(&context.driver.properties, options), Arc::new(Counters::default()));
+        Self {
+            name: options.name.clone(),
+            sizes,
+            limit: AtomicU64::new(options.limit.unwrap_or(u64::MAX)),
+            retention: AtomicU64::new(u64::MAX),
+            shards: SlotTable::default(),
+            books: Mutex::new(Books::new(Backing::new(
+                Arc::clone(&context.driver),
+                Arc::clone(&counters),
+                sizes,
+            ))),
+            releasing: Mutex::default(),
+            hook: Mutex::default(),
+            counters,
+            context,
+        }
+    }
+
+    #[cold]
+    pub(super) fn add_shard(self: &Arc<Self>, timeline: &Arc<Timeline>) -> &Arc<Shard> {
+        self.shards.get_or_init(timeline.slot, || Arc::new(Shard::new(self, Arc::clone(timeline))))
+    }
+
+    pub(super) fn limit(&self) -> Option<u64> {
+        Some(self.limit.load(Relaxed)).filter(|&limit| limit != u64::MAX)
+    }
+
+    /// The most that the pool could ever hold.
+    pub(super) fn ceiling(&self) -> u64 {
+        self.limit.load(Relaxed).min(self.context.driver.properties.total_memory)
+    }
+
+    pub(super) fn replace_hook(&self, hook: Option<Hook>) {
+        // The old hook may own buffers, so it is dropped after the lock.
+        let old = std::mem::replace(&mut *self.hook.lock(), hook);
+        drop(old);
+    }
+
+    /// Hands the pool over to its live blocks, once no handle is left to allocate more.
+    pub(super) fn orphan(self: Arc<Self>) {
+        self.replace_hook(None);
+        self.shards.iter().for_each(|shard| shard.keep_alive_while_in_use(&self));
+    }
+}
+
+impl Drop for PoolCore {
+    fn drop(&mut self) {
+        log_failure(self.trim_to(0).map(drop));
+        // What is left had work that could not be waited for. If this fails too, it stays allocated.
+        if self.counters.reserved() > 0 {
+            log_failure(self.context.synchronize_device().and_then(|()| self.trim_to(0)).map(drop));
+        }
+        self.books.get_mut().backing.release_empty_homes();
+    }
+}

@@ -1,0 +1,153 @@
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+use super::{PoolCore, PoolOptions, PoolStats, Shard};
+use crate::context::Context;
+use crate::driver::Driver;
+use crate::order::Timeline;
+use crate::{Buffer, Device, Error, OutOfMemory, Pod, Result, Stream};
+
+/// Device memory that buffers are allocated from and return to. Clones are the same pool.
+///
+/// A warm allocation or free calls neither the driver nor the system allocator, and threads on
+/// separate streams share no lock. Where the device has virtual memory, the pool maps idle pages side
+/// by side instead of growing, so it holds little more than its peak of live bytes. Buffers never move.
+///
+/// The pool lives until its last handle, stream and buffer are gone. Whichever goes last waits for the
+/// work on the pool's memory, and gives that memory back.
+#[derive(Clone)]
+pub struct Pool(Arc<Handle>);
+
+/// Its drop tells the core that only buffers still need it.
+struct Handle(Option<Arc<PoolCore>>);
+
+#[derive(Default)]
+pub(crate) struct WeakPool(Weak<Handle>);
+
+impl Pool {
+    /// A new pool on `device`.
+    pub fn new(device: &Device, options: PoolOptions) -> Result<Self> {
+        options.validate()?;
+        device.context.driver.permit("create a pool")?;
+        let pool = Self::over(&device.context, &options);
+        pool.set_retention(options.retention);
+        pool.reserve(options.reserve).map(|()| pool)
+    }
+
+    pub(crate) fn default_of(context: &Arc<Context>) -> Self {
+        let mut known = context.default_pool.lock();
+        known.0.upgrade().map(Self).unwrap_or_else(|| {
+            let pool =
+                Self::over(context, &PoolOptions { name: "default".to_owned(), ..PoolOptions::default() });
+            known.0 = Arc::downgrade(&pool.0);
+            pool
+        })
+    }
+
+    fn over(context: &Arc<Context>, options: &PoolOptions) -> Self {
+        let core = Arc::new(PoolCore::new(Arc::clone(context), options));
+        context.add_pool(&core);
+        Self(Arc::new(Handle(Some(core))))
+    }
+
+    /// What errors call it.
+    pub fn name(&self) -> &str {
+        &self.core().name
+    }
+
+    /// Allocates `len` elements of arbitrary value, in the order of `stream`.
+    #[inline]
+    pub fn alloc<T: Pod>(&self, stream: &Stream, len: usize) -> Result<Buffer<T>> {
+        stream.driver().require_same("allocate", self.driver())?;
+        Buffer::allocate(self.shard(&stream.timeline), len)
+    }
+
+    /// Its counters. Reading them takes no lock.
+    pub fn stats(&self) -> PoolStats {
+        self.core().stats()
+    }
+
+    /// Lowers both peaks to their present values.
+    pub fn reset_peaks(&self) {
+        self.core().reset_peaks();
+    }
+
+    /// Grows the pool until it holds at least `bytes`.
+    pub fn reserve(&self, bytes: u64) -> Result<()> {
+        self.core().reserve(bytes)
+    }
+
+    /// Waits for the work on freed memory, gives back every idle page and chunk, and returns the
+    /// bytes given back.
+    pub fn trim(&self) -> Result<u64> {
+        self.trim_to(0)
+    }
+
+    /// As [`trim`](Self::trim), but stops once the pool holds at most `bytes`.
+    pub fn trim_to(&self, bytes: u64) -> Result<u64> {
+        self.core().trim_to(bytes)
+    }
+
+    /// See [`PoolOptions::limit`].
+    pub fn limit(&self) -> Option<u64> {
+        self.core().limit()
+    }
+
+    /// Changes the limit, and trims down towards it. It must cover the live bytes.
+    pub fn set_limit(&self, limit: Option<u64>) -> Result<()> {
+        const OPERATION: &str = "set a pool's limit";
+        let (limit, live) = (limit.unwrap_or(u64::MAX), self.core().live());
+        self.driver().permit(OPERATION)?;
+        if live > limit {
+            return Err(Error::invalid(OPERATION, format!("{live} bytes are live, which is over {limit}")));
+        }
+        let previous = self.core().limit.swap(limit, Relaxed);
+        self.trim_to(limit).map(drop).inspect_err(|_| self.core().limit.store(previous, Relaxed))
+    }
+
+    /// See [`PoolOptions::retention`].
+    pub fn set_retention(&self, retention: Option<u64>) {
+        self.core().retention.store(retention.unwrap_or(u64::MAX), Relaxed);
+        self.core().context.has_retention.fetch_or(retention.is_some(), Relaxed);
+    }
+
+    /// Sets what to call when an allocation is about to fail, in place of any earlier hook.
+    ///
+    /// The hook runs on the allocating thread with no lock held. If it drops buffers or raises the
+    /// limit, it returns `true` and the allocation is tried again. Retries end once eight in a row
+    /// have freed nothing. A request that is larger than the device fails without it.
+    pub fn set_out_of_memory_hook(&self, hook: impl Fn(&OutOfMemory) -> bool + Send + Sync + 'static) {
+        self.core().replace_hook(Some(Arc::new(hook)));
+    }
+
+    #[inline]
+    pub(crate) fn driver(&self) -> &Driver {
+        &self.core().context.driver
+    }
+
+    #[inline]
+    pub(crate) fn shard(&self, timeline: &Arc<Timeline>) -> &Arc<Shard> {
+        let core = self.core();
+        core.shards.get(timeline.slot).unwrap_or_else(|| core.add_shard(timeline))
+    }
+
+    #[inline]
+    fn core(&self) -> &Arc<PoolCore> {
+        self.0.0.as_ref().expect("only the handle's drop takes the core")
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        if let Some(core) = self.0.take() {
+            Arc::clone(&core.context.driver).dispose(move || core.orphan());
+        }
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Pool({:?} on {})", self.name(), self.driver().name)
+    }
+}

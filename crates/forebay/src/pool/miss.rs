@@ -1,0 +1,311 @@
+//! Finding memory for a request that its shard's heap could not serve.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+
+use forebay_hal::ErrorKind;
+use forebay_heap::{FreeRuns, Run};
+use smallvec::SmallVec;
+
+use super::books::{Books, Spare};
+use super::plan::{Plan, Planner, Round};
+use super::policy::Users;
+use super::shard::IN_WINDOW;
+use super::survey::{Depth, Survey, Wait};
+use super::{Placed, PoolCore, Shard};
+use crate::biased::thread_number;
+use crate::driver::log_failure;
+use crate::order::{Reach, Stamp, Stamps};
+use crate::{Error, OutOfMemory, Result};
+
+const MOST_FRUITLESS_HOOK_CALLS: u32 = 8;
+/// Keeps the cost of a miss independent of how fragmented the heaps are, until the last round.
+const MOST_SURVEYED_RUNS: usize = 1024;
+
+thread_local!(static IN_HOOK: Cell<bool> = const { Cell::new(false) });
+
+struct Request<'a> {
+    shard: &'a Shard,
+    bytes: u64,
+    /// `bytes`, rounded as the heap does.
+    len: u64,
+    /// Why the driver last said no.
+    refusal: Option<forebay_hal::Error>,
+}
+
+impl PoolCore {
+    pub(super) fn miss(&self, shard: &Shard, bytes: u64) -> Result<Placed> {
+        shard.thread.store(thread_number(), Relaxed);
+        let len = shard.lock().heap.block_len(bytes);
+        let mut request = Request { shard, bytes, len, refusal: None };
+        let (mut least_live, mut fruitless) = (u64::MAX, 0);
+        loop {
+            if let Some(placed) = self.place_or_reclaim(&mut request)? {
+                return Ok(placed);
+            }
+            let report = self.out_of_memory(bytes, request.refusal.take());
+            let live = self.context.pools().iter().map(|pool| pool.live()).sum();
+            fruitless = if live < least_live { 0 } else { fruitless + 1 };
+            least_live = least_live.min(live);
+            let is_hopeless = len > self.context.driver.properties.total_memory;
+            if is_hopeless || fruitless == MOST_FRUITLESS_HOOK_CALLS || !self.call_hook(&report) {
+                self.counters.failures.fetch_add(1, Relaxed);
+                return Err(Error::OutOfMemory(Box::new(report)));
+            }
+        }
+    }
+
+    /// Grows until the pool holds `bytes`.
+    pub(super) fn reserve(&self, bytes: u64) -> Result<()> {
+        self.context.driver.permit("reserve memory")?;
+        let mut books = self.books.lock();
+        let (missing, room) = (bytes.saturating_sub(self.counters.reserved()), self.room());
+        let fits = |multiple: u64| missing.checked_next_multiple_of(multiple).filter(|&bytes| bytes <= room);
+        let padding = books.backing.chunk_padding();
+        let grown =
+            match (fits(self.sizes.grain).filter(|_| self.sizes.moves_pages), fits(self.sizes.alignment)) {
+                _ if missing == 0 => return Ok(()),
+                (Some(growth), _) => {
+                    books.policy.note_demand(bytes);
+                    self.add_pages(&mut books, Run::default(), growth)
+                }
+                (None, Some(len)) if padding <= room - len => books.backing.add_chunk(len),
+                _ => return Err(Error::OutOfMemory(Box::new(self.out_of_memory(bytes, None)))),
+            };
+        let run = grown.map_err(|error| match refusal_in(error) {
+            Ok(refusal) => Error::OutOfMemory(Box::new(self.out_of_memory(bytes, Some(refusal)))),
+            Err(other) => other,
+        })?;
+        books.spare.push(Spare { run, stamps: Stamps::default(), origin: None });
+        Ok(())
+    }
+
+    fn place_or_reclaim(&self, request: &mut Request<'_>) -> Result<Option<Placed>> {
+        if self.live().saturating_add(request.bytes) > self.ceiling() {
+            return Ok(None);
+        }
+        let mut placed = self.place(request)?;
+        // Idle pages have all been offered already. Giving them back helps only to make room for a chunk.
+        let is_all_pages = self.sizes.moves_pages && self.ceiling().is_multiple_of(self.sizes.grain);
+        if placed.is_none() && (!is_all_pages || self.books.lock().backing.has_chunks()) {
+            self.trim_to(0)?;
+            placed = self.place(request)?;
+        }
+        if placed.is_none() && request.refusal.is_some() {
+            let siblings = self.context.pools().into_iter().filter(|pool| !std::ptr::eq(&**pool, self));
+            siblings.for_each(|pool| log_failure(pool.trim_to(0).map(drop)));
+            placed = self.place(request)?;
+        }
+        Ok(placed)
+    }
+
+    fn place(&self, request: &mut Request<'_>) -> Result<Option<Placed>> {
+        let Request { shard, bytes, len, .. } = *request;
+        let mut books = self.books.lock();
+        {
+            let mut state = shard.lock();
+            books.settle(&self.context, shard.timeline.slot, &mut state);
+            if let Some(placed) = shard.take_from(&mut state, bytes) {
+                return Ok(Some(placed));
+            }
+        }
+        for round in [Round::Gentle, Round::Firm, Round::Last] {
+            let Some((plan, mut held, stamps)) = self.claim(&mut books, request, round)? else { continue };
+            match self.carry_out(&mut books, (shard, bytes, len), plan, &mut held, &stamps) {
+                Ok(placed) => return Ok(Some(placed)),
+                Err(error) => {
+                    books.spare.extend(held.iter().map(|run| Spare {
+                        run,
+                        stamps: stamps.clone(),
+                        origin: None,
+                    }));
+                    request.refusal = Some(refusal_in(error)?);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Plans a block, and takes the idle memory in the plan from its holders.
+    fn claim(
+        &self,
+        books: &mut Books,
+        request: &Request<'_>,
+        round: Round,
+    ) -> Result<Option<(Plan, FreeRuns, Stamps)>> {
+        let Request { shard: own, bytes, len, .. } = *request;
+        let (shards, users) = self.shards_to_survey(own, round);
+        let horizons = self.horizons(books, own, &shards, round)?;
+        let wait_for = |stamp: Stamp| {
+            let (follows, reach) = horizons.get(stamp.slot as usize).copied().unwrap_or_default();
+            match stamp.count {
+                count if count <= follows || self.context.is_known_complete(stamp) => Wait::None,
+                count if count <= reach.recorded => Wait::Recorded,
+                count if count <= reach.late => Wait::Late,
+                _ => Wait::Impossible,
+            }
+        };
+        let depth = match round {
+            Round::Last => Depth::EVERYTHING,
+            _ => Depth { shortest: len.min(self.sizes.small()), most_runs: MOST_SURVEYED_RUNS },
+        };
+        let survey = Survey::take(&self.context, books, &shards, depth, wait_for);
+
+        // Room for one more block like this lets a stream fill it while another still reads the last.
+        let in_flight =
+            books.spare.iter().filter(|spare| spare.stamps.iter().any(|stamp| wait_for(stamp) != Wait::None));
+        let in_flight: u64 = in_flight.map(|spare| spare.run.len()).sum();
+        books.policy.note_demand(self.live() + bytes + in_flight.min(bytes));
+
+        let reserved = self.counters.reserved();
+        let planner = Planner {
+            books,
+            survey: &survey,
+            sizes: self.sizes,
+            len,
+            extra: if users.streams > 1 { self.sizes.extra_to_take(own.live()) } else { u64::MAX },
+            reserved,
+            slack: books.policy.allowance(self.sizes, users).saturating_sub(reserved),
+            room: self.room(),
+        };
+        let Some(plan) = planner.plan(round) else { return Ok(None) };
+        let held = plan.idle_runs(len);
+        let stamps = survey.stamps_on(books, &held);
+        survey.claim(books, &held);
+        Ok(Some((plan, held, stamps)))
+    }
+
+    /// Locking a shard that another thread is using slows that thread, so the gentle round does not.
+    fn shards_to_survey(&self, own: &Shard, round: Round) -> (Vec<&Shard>, Users) {
+        let (mut shards, mut streams, mut threads) = (Vec::new(), 0, SmallVec::<[usize; 8]>::new());
+        for shard in self.shards.iter().map(|shard| &**shard) {
+            let (thread, is_own) = (shard.thread.load(Relaxed), std::ptr::eq(shard, own));
+            let is_open = is_own || thread != 0 && shard.timeline.is_open();
+            if is_open {
+                streams += 1;
+                threads.push(thread);
+            }
+            if is_own || thread != 0 && (round != Round::Gentle || !is_open || thread == thread_number()) {
+                shards.push(shard);
+            }
+        }
+        threads.sort_unstable();
+        threads.dedup();
+        (shards, Users { streams, threads: threads.len() as u64 })
+    }
+
+    /// For each slot that matters: the count that `own` already follows, and how far it could wait.
+    fn horizons(
+        &self,
+        books: &Books,
+        own: &Shard,
+        shards: &[&Shard],
+        round: Round,
+    ) -> Result<SmallVec<[(u64, Reach); 8]>> {
+        let mut involved: Stamps = shards.iter().map(|shard| shard.timeline.stamp(u64::MAX)).collect();
+        involved.extend(books.spare.iter().flat_map(|spare| spare.stamps.iter()));
+        let can_wait = round != Round::Gentle && own.timeline.reach().late == u64::MAX;
+        let mut horizons = SmallVec::new();
+        for stamp in involved.iter() {
+            let (other, slot) = (self.context.timeline(stamp.slot), stamp.slot as usize);
+            if stamp.slot != own.timeline.slot && !self.context.is_known_complete(stamp) {
+                other.poll()?;
+            }
+            horizons.resize(horizons.len().max(slot + 1), Default::default());
+            horizons[slot] =
+                (own.timeline.follows(other), if can_wait { other.reach() } else { Reach::default() });
+        }
+        Ok(horizons)
+    }
+
+    /// Makes the block. `held` is memory that is in nobody's books, and includes any growth on return.
+    fn carry_out(
+        &self,
+        books: &mut Books,
+        (shard, bytes, len): (&Shard, u64, u64),
+        plan: Plan,
+        held: &mut FreeRuns,
+        stamps: &Stamps,
+    ) -> Result<Placed> {
+        let in_window = match plan {
+            Plan::Run(_) => None,
+            Plan::Window { address, pieces } => Some((address, pieces)),
+            Plan::Chunk(len) => {
+                *held = held.with(books.backing.add_chunk(len)?);
+                None
+            }
+            Plan::Pages { mut stitch, growth } => {
+                if growth > 0 {
+                    let grown = self.add_pages(books, stitch.last_pages(), growth)?;
+                    *held = held.with(grown);
+                    stitch.add_pages(grown);
+                }
+                let pieces = stitch.pieces(len);
+                if pieces.len() > 1 {
+                    let (address, moved) = books.windows.open(&self.context, &books.backing, &pieces)?;
+                    books.policy.note_moves(moved, books.backing.pages.len() as u64);
+                    Some((address, pieces))
+                } else {
+                    None
+                }
+            }
+        };
+        let count = self.context.count_after(&shard.timeline, stamps)?;
+
+        let mut state = shard.lock();
+        let heap = state.heap.flush();
+        let Some((start, pieces)) = in_window else {
+            held.iter().for_each(|run| heap.give(run, count));
+            return Ok(shard.take_from(&mut state, bytes).expect("the run just given fits"));
+        };
+        let pieces: FreeRuns = pieces.into_iter().collect();
+        held.iter().flat_map(|run| pieces.outside(run)).for_each(|rest| heap.give(rest, count));
+        books.windows.occupy(start);
+        shard.count_allocation(&mut state, bytes);
+        Ok(Placed { id: IN_WINDOW, start, count })
+    }
+
+    fn add_pages(&self, books: &mut Books, neighbour: Run, bytes: u64) -> Result<Run> {
+        let page_len = books.policy.page_len(self.sizes, self.ceiling());
+        books.backing.add_pages(neighbour, bytes, page_len, self.ceiling())
+    }
+
+    fn room(&self) -> u64 {
+        self.ceiling().saturating_sub(self.counters.reserved())
+    }
+
+    /// Returns whether to try again. A hook's own allocations do not call it.
+    fn call_hook(&self, report: &OutOfMemory) -> bool {
+        struct Leave;
+        impl Drop for Leave {
+            fn drop(&mut self) {
+                IN_HOOK.set(false);
+            }
+        }
+        let Some(hook) = self.hook.lock().clone().filter(|_| !IN_HOOK.replace(true)) else { return false };
+        let _leave = Leave;
+        hook(report)
+    }
+
+    fn out_of_memory(&self, asked: u64, cause: Option<forebay_hal::Error>) -> OutOfMemory {
+        let driver = &self.context.driver;
+        OutOfMemory {
+            device: driver.name.clone(),
+            pool: self.name.clone(),
+            asked,
+            live: self.live(),
+            reserved: self.counters.reserved(),
+            limit: self.limit(),
+            device_memory: driver.call("read the free memory", |backend| backend.memory_info()).ok(),
+            cause,
+        }
+    }
+}
+
+/// The driver's words if `error` is a want of memory, and otherwise `error`.
+fn refusal_in(error: Error) -> Result<forebay_hal::Error> {
+    match error {
+        Error::Driver { cause, .. } if cause.kind == ErrorKind::OutOfMemory => Ok(*cause),
+        other => Err(other),
+    }
+}

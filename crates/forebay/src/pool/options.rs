@@ -1,0 +1,57 @@
+use crate::{Error, Result};
+
+/// The least alignment, which keeps vector loads and every primitive type aligned.
+pub(super) const LEAST_ALIGNMENT: u64 = 16;
+const MOST_ALIGNMENT: u64 = 2 << 20;
+
+/// Options for [`Pool::new`](crate::Pool::new). Sizes are in bytes.
+#[derive(Clone, Debug)]
+pub struct PoolOptions {
+    /// What errors call the pool.
+    pub name: String,
+    /// The most that the pool may reserve. By default, all that the device will give.
+    pub limit: Option<u64>,
+    /// Every buffer begins at a multiple of this power of two, at most 2 MiB. By default, 256.
+    pub alignment: u64,
+    /// How much to reserve at once, before any allocation.
+    pub reserve: u64,
+    /// Whenever the host waits for the device, the pool gives back idle memory until it holds no
+    /// more than this. By default it keeps everything until it is trimmed or another pool is short.
+    pub retention: Option<u64>,
+    /// Takes ordinary driver allocations and moves no pages. That wastes more memory, but legacy
+    /// CUDA IPC and some RDMA libraries need it.
+    pub plain_chunks: bool,
+}
+
+impl Default for PoolOptions {
+    fn default() -> Self {
+        Self {
+            name: "unnamed".to_owned(),
+            limit: None,
+            alignment: 256,
+            reserve: 0,
+            retention: None,
+            plain_chunks: false,
+        }
+    }
+}
+
+impl PoolOptions {
+    pub(super) fn validate(&self) -> Result<()> {
+        let Self { alignment, reserve, .. } = *self;
+        let problem = match self.limit {
+            _ if !alignment.is_power_of_two() || alignment > MOST_ALIGNMENT => {
+                format!("the alignment is {alignment}, and must be a power of two up to {MOST_ALIGNMENT}")
+            }
+            Some(limit) if reserve > limit => {
+                format!("a reserve of {reserve} bytes is over the limit of {limit}")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::invalid("create a pool", problem))
+    }
+
+    pub(super) fn block_alignment(&self) -> u64 {
+        self.alignment.max(LEAST_ALIGNMENT)
+    }
+}

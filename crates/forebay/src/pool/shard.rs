@@ -1,0 +1,192 @@
+//! One stream's part of a pool, and the fast path.
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
+
+use forebay_heap::{BlockId, CachedHeap};
+
+use super::PoolCore;
+use crate::biased::{BiasedGuard, BiasedLock};
+use crate::context::Context;
+use crate::order::{Stamps, Timeline, Usage};
+use crate::{Error, Result};
+
+/// The id of a block that lies in a window. No heap gives out this one.
+pub(super) const IN_WINDOW: BlockId = BlockId(0);
+
+/// A new block, whose memory's earlier users are covered by `count` on its shard's timeline.
+pub(crate) type Placed = forebay_heap::Block;
+
+#[repr(C, align(128))]
+pub(crate) struct Shard {
+    pub(crate) timeline: Arc<Timeline>,
+    alignment: u64,
+    /// These two change only under the lock, so they need no atomic addition.
+    live: AtomicU64,
+    pub(super) allocations: AtomicU64,
+    /// See [`PoolCore::share_quotas`].
+    pub(super) quota: AtomicU64,
+    state: BiasedLock<ShardState>,
+    /// The thread of the last miss. Zero until the shard has had any memory.
+    pub(super) thread: AtomicUsize,
+    context: Arc<Context>,
+    pool: Weak<PoolCore>,
+}
+
+pub(super) struct ShardState {
+    /// Its counts are on this shard's timeline.
+    pub(super) heap: CachedHeap,
+    pub(super) parked: Vec<Parked>,
+    keep_alive: Option<Arc<PoolCore>>,
+}
+
+/// A freed block that the heap cannot take back by itself, because it lies in a window or another
+/// stream may still use it. The next miss settles it.
+pub(super) struct Parked {
+    pub(super) id: BlockId,
+    pub(super) start: u64,
+    pub(super) bytes: u64,
+    pub(super) stamps: Stamps,
+}
+
+impl Shard {
+    pub(super) fn new(pool: &Arc<PoolCore>, timeline: Arc<Timeline>) -> Self {
+        Self {
+            timeline,
+            alignment: pool.sizes.alignment,
+            live: AtomicU64::new(0),
+            allocations: AtomicU64::new(0),
+            quota: AtomicU64::new(0),
+            state: BiasedLock::new(ShardState {
+                heap: pool.sizes.new_heap(),
+                parked: Vec::new(),
+                keep_alive: None,
+            }),
+            thread: AtomicUsize::new(0),
+            context: Arc::clone(&pool.context),
+            pool: Arc::downgrade(pool),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn require_alignment(&self, alignment: u64) -> Result<()> {
+        // The first test folds away for every primitive type.
+        if alignment <= super::options::LEAST_ALIGNMENT || alignment <= self.alignment {
+            return Ok(());
+        }
+        Err(Error::invalid(
+            "allocate",
+            format!("the type needs an alignment of {alignment}; the pool's is {}", self.alignment),
+        ))
+    }
+
+    #[inline]
+    pub(super) fn live(&self) -> u64 {
+        self.live.load(Relaxed)
+    }
+
+    pub(super) fn lock(&self) -> BiasedGuard<'_, ShardState> {
+        self.state.lock()
+    }
+
+    /// Places a block of `bytes`, which is not zero. The caller holds a handle to the pool.
+    #[inline(always)]
+    pub(crate) fn take(&self, bytes: u64) -> Result<Placed> {
+        // SAFETY: no guard outlives the function that took it, and none of those allocates a buffer.
+        let placed = match unsafe { self.state.with_bias(|state| self.take_from(state, bytes)) } {
+            Some(Some(placed)) => placed,
+            _ => self.take_slowly(bytes)?,
+        };
+        if self.live() > self.quota.load(Relaxed) {
+            self.pass_quota();
+        }
+        Ok(placed)
+    }
+
+    #[inline(always)]
+    pub(super) fn take_from(&self, state: &mut ShardState, bytes: u64) -> Option<Placed> {
+        let placed = state.heap.take(bytes)?;
+        self.count_allocation(state, bytes);
+        Some(placed)
+    }
+
+    #[inline(always)]
+    pub(super) fn count_allocation(&self, _locked: &mut ShardState, bytes: u64) {
+        self.live.store(self.live() + bytes, Relaxed);
+        self.allocations.store(self.allocations.load(Relaxed) + 1, Relaxed);
+    }
+
+    #[cold]
+    fn take_slowly(&self, bytes: u64) -> Result<Placed> {
+        self.timeline.driver.permit("allocate")?;
+        let placed = self.take_from(&mut self.state.lock_as_user(), bytes);
+        placed.map_or_else(|| self.pool.upgrade().expect("the caller holds the pool").miss(self, bytes), Ok)
+    }
+
+    #[cold]
+    fn pass_quota(&self) {
+        if let Some(pool) = self.pool.upgrade() {
+            pool.share_quotas(self);
+        }
+    }
+
+    /// # Safety
+    /// `shard` placed this block, which is still live. The shard may be gone on return.
+    #[inline(always)]
+    pub(crate) unsafe fn free(shard: NonNull<Self>, id: BlockId, start: u64, bytes: u64, usage: &mut Usage) {
+        if let Some(count) = usage.only_home_count().filter(|_| id != IN_WINDOW) {
+            // SAFETY: the live block keeps the shard alive. So does a bias, which ends when the pool's last
+            // handle goes, and only after this closure has returned.
+            let this = unsafe { shard.as_ref() };
+            let count = this.timeline.past_unseen_work(count);
+            let free = |state: &mut ShardState| {
+                state.heap.free(id, bytes, count);
+                this.live.store(this.live() - bytes, Relaxed);
+            };
+            // SAFETY: no buffer is dropped under a guard.
+            if unsafe { this.state.with_bias(free) }.is_some() {
+                return;
+            }
+        }
+        // SAFETY: the caller's promise.
+        unsafe { Self::free_slowly(shard, id, start, bytes, usage) };
+    }
+
+    /// # Safety
+    /// As [`free`](Self::free).
+    #[inline(never)]
+    unsafe fn free_slowly(shard: NonNull<Self>, id: BlockId, start: u64, bytes: u64, usage: &Usage) {
+        // SAFETY: the live block keeps the shard alive until the lock is let go, and the last block
+        // keeps it through `last_owner`.
+        let this = unsafe { shard.as_ref() };
+        if this.timeline.driver.generation.is_parent() {
+            return;
+        }
+        let (count, elsewhere) = usage.last_uses(this.timeline.slot);
+        let count = this.timeline.past_unseen_work(count);
+        let mut stamps: Stamps = elsewhere.iter().map(|stamp| this.context.past_unseen_work(stamp)).collect();
+        stamps.retain(|stamp| !this.context.is_known_complete(stamp));
+
+        let mut state = this.state.lock_as_user();
+        if stamps.is_empty() && id != IN_WINDOW {
+            state.heap.free(id, bytes, count);
+        } else {
+            stamps.add(this.timeline.stamp(count));
+            state.parked.push(Parked { id, start, bytes, stamps });
+        }
+        this.live.store(this.live() - bytes, Relaxed);
+        let last_owner = state.keep_alive.take_if(|_| this.live() == 0);
+        drop(state);
+        if let Some(pool) = last_owner {
+            Arc::clone(&pool.context.driver).dispose(move || drop(pool));
+        }
+    }
+
+    pub(super) fn keep_alive_while_in_use(&self, pool: &Arc<PoolCore>) {
+        let mut state = self.lock();
+        state.retire();
+        state.keep_alive = (self.live() > 0).then(|| Arc::clone(pool));
+    }
+}
