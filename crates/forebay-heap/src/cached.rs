@@ -1,22 +1,30 @@
 //! Recently freed small blocks, kept whole so that the next request of their class is one pop.
 
-use crate::class::{class_of, round_to_class};
+use crate::class::CLASS_BITS;
 use crate::heap::NONE;
 use crate::{Block, BlockId, Heap};
 
-const CACHED_CLASSES: usize = 512;
-/// Small enough that its class is below `CACHED_CLASSES`.
-const MOST_CACHED_UNITS: u64 = 1 << 18;
+const STACKS: usize = 512;
+/// So few that no two classes share a stack.
+const MOST_SMALL_UNITS: u64 = 1 << 18;
+/// The cache is flushed once it holds a quarter as much as the live small blocks, plus this many of the
+/// largest. Unbounded, it would push new small blocks out into the large free runs.
+const CACHED_WEIGHT: i64 = 4;
+const FREE_ALLOWANCE: i64 = 16;
 
 /// A [`Heap`] behind a cache of small blocks. Small requests are rounded up by at most 1/32;
 /// large ones to the alignment only.
+#[repr(C)]
 pub struct CachedHeap {
     /// A power of two, so that rounding never carries a request across it.
-    small_units: u64,
-    taken_small_units: u64,
-    cached_units: u64,
-    /// Stacks of blocks that `heap` sees as taken.
-    newest: [u32; CACHED_CLASSES],
+    small: u64,
+    /// Up to twice this, classes are one alignment apart.
+    finest: u64,
+    /// The weighted cached bytes, less the live small bytes and the allowance.
+    excess: i64,
+    may_hold_any: bool,
+    /// The tops of stacks of blocks that `heap` sees as taken.
+    newest: [u32; STACKS],
     heap: Heap,
 }
 
@@ -24,98 +32,102 @@ impl CachedHeap {
     /// An empty heap that caches blocks of up to `small` bytes. Both arguments are powers of two.
     pub fn new(alignment: u64, small: u64) -> Self {
         assert!(small.is_power_of_two());
+        let small = small.clamp(alignment, alignment * MOST_SMALL_UNITS);
         Self {
-            small_units: (small / alignment).min(MOST_CACHED_UNITS),
-            taken_small_units: 0,
-            cached_units: 0,
-            newest: [NONE; CACHED_CLASSES],
+            small,
+            finest: alignment << CLASS_BITS,
+            excess: -CACHED_WEIGHT * FREE_ALLOWANCE * small as i64,
+            may_hold_any: false,
+            newest: [NONE; STACKS],
             heap: Heap::new(alignment),
         }
     }
 
-    /// The length of the block that serves a request for `bytes`, which is at most 2^63.
+    /// The length of the block that serves a request for `bytes`, from 1 to 2^63.
+    #[inline]
     pub fn block_len(&self, bytes: u64) -> u64 {
-        let units = self.units(bytes);
-        (if units <= self.small_units { round_to_class(units) } else { units }) << self.heap.alignment_bits()
+        if bytes <= self.small {
+            self.small_class(bytes).1
+        } else {
+            ((bytes - 1) | ((self.finest >> CLASS_BITS) - 1)) + 1
+        }
     }
 
     /// Takes a block for `bytes`, not zero, with the guarantees of [`Heap::take`].
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, bytes: u64) -> Option<Block> {
-        let units = self.units(bytes);
-        if units > self.small_units {
-            return self.take_uncached(units);
+        let mut id = NONE;
+        if bytes <= self.small {
+            let (stack, len) = self.small_class(bytes);
+            id = self.newest[stack];
+            if id != NONE {
+                self.newest[stack] = self.heap.node_mut(id).next_in_class;
+                self.excess -= (CACHED_WEIGHT + 1) * len as i64;
+            }
         }
-        let units = round_to_class(units);
-        let newest = &mut self.newest[class_of(units) % CACHED_CLASSES];
-        let id = *newest;
-        let block = if id == NONE {
-            self.take_uncached(units)?
-        } else {
-            let node = self.heap.node_mut(id);
-            *newest = node.next_in_class;
-            self.cached_units -= units;
-            Block { id: BlockId(id), start: node.start, count: node.count }
-        };
-        self.taken_small_units += units;
-        Some(block)
+        if id == NONE {
+            id = self.take_uncached(bytes)?;
+        }
+        Some(self.heap.block(id))
     }
 
     /// Frees a block that was taken for `bytes`.
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, id: BlockId, bytes: u64, count: u64) {
-        let units = self.units(bytes);
-        if units > self.small_units {
+        if bytes > self.small {
             return self.free_uncached(id, count);
         }
-        let units = round_to_class(units);
+        let (stack, len) = self.small_class(bytes);
         let node = self.heap.node_mut(id.0);
         node.count = count;
-        node.next_in_class = std::mem::replace(&mut self.newest[class_of(units) % CACHED_CLASSES], id.0);
-        self.taken_small_units -= units;
-        self.cached_units += units;
-        // An unbounded cache would push new small blocks out into the large free runs.
-        if self.cached_units > (self.small_units * 16).max(self.taken_small_units / 4) {
+        node.next_in_class = std::mem::replace(&mut self.newest[stack], id.0);
+        self.may_hold_any = true;
+        self.excess += (CACHED_WEIGHT + 1) * len as i64;
+        if self.excess > 0 {
             self.flush();
         }
     }
 
-    /// Ends the life of a block that was taken for `bytes`. The caller frees or withdraws it
-    /// through [`flush`](Self::flush).
-    pub fn disown(&mut self, bytes: u64) {
-        let units = self.units(bytes);
-        if units <= self.small_units {
-            self.taken_small_units -= round_to_class(units);
+    /// Removes from the heap a block that was taken for `bytes`.
+    pub fn withdraw(&mut self, id: BlockId, bytes: u64) -> crate::Run {
+        if bytes <= self.small {
+            self.excess += self.block_len(bytes) as i64;
         }
+        self.heap.withdraw(id)
     }
 
     /// Empties the cache into the heap, and lends the heap out.
     #[inline(never)]
     pub fn flush(&mut self) -> &mut Heap {
-        if std::mem::take(&mut self.cached_units) > 0 {
-            for newest in &mut self.newest[..=class_of(self.small_units)] {
-                while *newest != NONE {
-                    let id = *newest;
-                    let node = self.heap.node_mut(id);
-                    *newest = node.next_in_class;
-                    let count = node.count;
-                    self.heap.free(BlockId(id), count);
+        if std::mem::take(&mut self.may_hold_any) {
+            for newest in self.newest.iter_mut().filter(|newest| **newest != NONE) {
+                let mut id = std::mem::replace(newest, NONE);
+                while id != NONE {
+                    let node = *self.heap.node_mut(id);
+                    self.excess -= CACHED_WEIGHT * node.len as i64;
+                    self.heap.free(BlockId(id), node.count);
+                    id = node.next_in_class;
                 }
             }
         }
         &mut self.heap
     }
 
-    #[inline]
-    fn units(&self, bytes: u64) -> u64 {
-        debug_assert!(bytes > 0);
-        ((bytes - 1) >> self.heap.alignment_bits()) + 1
+    /// The stack and block length for a small request. It is the heap's own class, rounded up.
+    #[inline(always)]
+    fn small_class(&self, bytes: u64) -> (usize, u64) {
+        let dropped = ((bytes - 1) | self.finest | 1).ilog2() - CLASS_BITS;
+        let steps = ((bytes - 1) >> dropped) + 1;
+        ((((dropped as usize) << CLASS_BITS) + steps as usize) % STACKS, steps << dropped)
     }
 
     // These two stay out of line so that callers inline only the cache.
     #[inline(never)]
-    fn take_uncached(&mut self, units: u64) -> Option<Block> {
-        self.heap.take(units << self.heap.alignment_bits())
+    fn take_uncached(&mut self, bytes: u64) -> Option<u32> {
+        let len = self.block_len(bytes);
+        let id = self.heap.take(len)?.id.0;
+        self.excess -= if bytes <= self.small { len as i64 } else { 0 };
+        Some(id)
     }
 
     #[inline(never)]

@@ -3,23 +3,14 @@
 /// More than the class of `u64::MAX`, and a power of two so that masking replaces bounds checks.
 pub(crate) const CLASSES: usize = 2048;
 
-#[inline]
-fn dropped_bits(units: u64) -> u32 {
-    (units | 32).ilog2() - 5
-}
+/// The bits of a size, after its highest, that pick its class.
+pub(crate) const CLASS_BITS: u32 = 5;
 
 /// The largest class whose size is at most `units`.
 #[inline]
 pub(crate) fn class_of(units: u64) -> usize {
-    let dropped = dropped_bits(units);
-    (dropped as usize * 32 + (units >> dropped) as usize) % CLASSES
-}
-
-/// The smallest class size that is at least `units`.
-#[inline]
-pub(crate) fn round_to_class(units: u64) -> u64 {
-    let mask = (1 << dropped_bits(units)) - 1;
-    (units + mask) & !mask
+    let dropped = (units | 1 << CLASS_BITS).ilog2() - CLASS_BITS;
+    (((dropped as usize) << CLASS_BITS) + (units >> dropped) as usize) % CLASSES
 }
 
 /// Which classes have a free block, searchable in constant time.

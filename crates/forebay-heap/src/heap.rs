@@ -46,8 +46,8 @@ enum State {
 /// Nodes tile the whole address space, so a neighbour in the list is a neighbour in memory.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Node {
-    pub(crate) start: u64,
-    len: u64,
+    start: u64,
+    pub(crate) len: u64,
     pub(crate) count: u64,
     below: u32,
     above: u32,
@@ -113,17 +113,17 @@ impl Heap {
             id = self.first_in_class[class];
         }
         self.unlist(id, class);
-        let Node { start, len: found, count, .. } = *self.node(id);
+        let found = self.node(id).len;
         if found > len {
             let rest = self.split(id, len);
             self.list(rest, found - len);
         }
         self.node_mut(id).state = State::Taken;
-        Some(Block { id: BlockId(id), start, count })
+        Some(self.block(id))
     }
 
     /// Frees a taken block, and merges it with free neighbours of its region.
-    #[inline]
+    #[inline(always)]
     pub fn free(&mut self, BlockId(mut id): BlockId, count: u64) {
         let node = self.node_mut(id);
         debug_assert!(node.state == State::Taken);
@@ -199,8 +199,8 @@ impl Heap {
     }
 
     #[inline]
-    pub(crate) fn alignment_bits(&self) -> u32 {
-        self.alignment_bits
+    pub(crate) fn block(&self, id: u32) -> Block {
+        Block { id: BlockId(id), start: self.node(id).start, count: self.node(id).count }
     }
 
     #[inline]

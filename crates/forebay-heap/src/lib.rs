@@ -20,4 +20,4 @@ pub use heap::{Block, BlockId, FreeBlock, Heap};
 pub use pages::PageMap;
 pub use runs::{FreeRuns, Run};
 pub use stitch::Stitch;
-pub use window::Window;
+pub use window::{Side, Window};

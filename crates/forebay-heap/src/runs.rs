@@ -79,8 +79,8 @@ impl FreeRuns {
     }
 
     /// These runs without the addresses of `removed`.
-    pub fn without(&self, removed: Run) -> FreeRuns {
-        let removed = Self(vec![removed]);
+    pub fn without(&self, removed: impl IntoIterator<Item = Run>) -> FreeRuns {
+        let removed = FreeRuns::from_iter(removed);
         Self(self.iter().flat_map(|run| removed.outside(run)).collect())
     }
 

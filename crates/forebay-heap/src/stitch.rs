@@ -1,6 +1,6 @@
 //! Choosing scattered free memory that becomes contiguous once its pages are mapped side by side.
 
-use crate::{FreeRuns, PageMap, Run};
+use crate::{FreeRuns, PageMap, Run, Side};
 
 /// Free memory for one block. A page maps only whole, so just the first and the last piece can
 /// share their page with other blocks.
@@ -34,13 +34,16 @@ impl Parts {
 }
 
 impl Stitch {
-    /// Gathers `len` bytes from few runs, or as much as any stitch of `free` can reach.
-    pub fn plan<P: Copy>(free: &FreeRuns, pages: &PageMap<P>, len: u64) -> Stitch {
+    /// Gathers `len` bytes from few runs, or as much as any stitch of `free` can reach. A side that
+    /// is `flush` ends at a page boundary, so that other pages can adjoin it.
+    pub fn plan<P: Copy>(free: &FreeRuns, pages: &PageMap<P>, len: u64, flush: Option<Side>) -> Stitch {
         let mut parts: Vec<Parts> = free.iter().filter_map(|run| Parts::of(run, pages)).collect();
         parts.sort_by_key(|parts| std::cmp::Reverse(parts.body.len()));
-        let longest =
-            |part: fn(&Parts) -> Run| parts.iter().map(part).max_by_key(Run::len).unwrap_or_default();
-        let (lead, trail) = (longest(|parts| parts.head), longest(|parts| parts.tail));
+        let longest = |side: Side, part: fn(&Parts) -> Run| {
+            parts.iter().map(part).filter(|_| flush != Some(side)).max_by_key(Run::len).unwrap_or_default()
+        };
+        let (lead, trail) =
+            (longest(Side::Front, |parts| parts.head), longest(Side::Back, |parts| parts.tail));
         let mut missing = len.saturating_sub(lead.len() + trail.len());
         let mut whole_pages = Vec::new();
         for body in parts.iter().map(|parts| parts.body).take_while(|body| !body.is_empty()) {

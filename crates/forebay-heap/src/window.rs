@@ -2,6 +2,15 @@
 
 use crate::{FreeRuns, PageMap, Run};
 
+/// One end of a window or block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// Towards lower addresses.
+    Front,
+    /// Towards higher addresses.
+    Back,
+}
+
 /// Whole pages that are neighbours both in the window and at home.
 #[derive(Clone, Copy, Debug)]
 struct Segment {
@@ -13,47 +22,51 @@ impl Segment {
     fn offset_of(&self, address: u64) -> u64 {
         self.offset + (address - self.home.start)
     }
+
+    fn end(&self) -> u64 {
+        self.offset + self.home.len()
+    }
 }
 
 /// The layout of a mapping that shows pages from anywhere as one range. Pages are named by their
-/// *home* addresses, which is where the heaps account for them.
-#[derive(Clone, Debug)]
+/// *home* addresses, which is where the heaps account for them. A page can appear more than once.
+#[derive(Clone, Debug, Default)]
 pub struct Window {
-    len: u64,
-    /// The longest block that holds no byte twice: the first page can also be the last.
-    longest_block: u64,
     /// In offset order. Removing a page leaves a hole.
     segments: Vec<Segment>,
 }
 
 impl Window {
-    /// The window in which the `pieces` of a [`Stitch`](crate::Stitch) are contiguous, and the
-    /// offset at which they begin.
+    /// The layout in which the `pieces` of a [`Stitch`](crate::Stitch) are contiguous, from offset
+    /// zero, and the offset at which they begin.
     ///
     /// # Panics
     /// If there is no piece, or one lies outside `pages`.
     pub fn over<P: Copy>(pieces: &[Run], pages: &PageMap<P>) -> (Window, u64) {
-        let mut window = Window { len: 0, longest_block: 0, segments: Vec::with_capacity(pieces.len()) };
+        let mut window = Window { segments: Vec::with_capacity(pieces.len()) };
         for &piece in pieces {
             let home = pages.cover(piece).expect("stitched pieces lie in pages");
-            window.segments.push(Segment { offset: window.len, home });
-            window.len += home.len();
+            window.segments.push(Segment { offset: window.offsets().end, home });
         }
-        let (first, last) = (window.segments[0], window.segments[pieces.len() - 1]);
-        let repeats = pieces.len() > 1 && (last.home.start..last.home.end).contains(&first.home.start);
-        window.longest_block = if repeats { last.offset_of(first.home.start) } else { window.len };
-        let offset = first.offset_of(pieces[0].start);
+        let offset = window.segments[0].offset_of(pieces[0].start);
         (window, offset)
     }
 
-    /// The bytes of address space that the window spans.
-    pub fn span(&self) -> u64 {
-        self.len
+    /// From the start of the first page to the end of the last. Empty once every page is removed.
+    pub fn offsets(&self) -> std::ops::Range<u64> {
+        self.segments.first().map_or(0, |first| first.offset)..self.segments.last().map_or(0, Segment::end)
     }
 
-    /// Whether every page has been removed.
-    pub fn is_empty(&self) -> bool {
-        self.segments.is_empty()
+    /// The same layout, `distance` further on.
+    pub fn shifted(mut self, distance: u64) -> Window {
+        self.segments.iter_mut().for_each(|segment| segment.offset += distance);
+        self
+    }
+
+    /// Adds the pages of `other`, whose offsets this window does not use.
+    pub fn merge(&mut self, other: Window) {
+        self.segments.extend(other.segments);
+        self.segments.sort_by_key(|segment| segment.offset);
     }
 
     /// Each page in the window: its offset, its length and its handle.
@@ -64,17 +77,15 @@ impl Window {
         })
     }
 
-    /// The offset of the first `len` contiguous bytes whose home addresses are all free.
+    /// The offset of `len` contiguous bytes whose home addresses are distinct and all free. It is
+    /// the front of the first free stretch that has such a front.
     pub fn find(&self, free: &FreeRuns, len: u64) -> Option<u64> {
-        if len > self.longest_block {
-            return None;
-        }
-        let (mut start, mut end) = (0, 0);
+        let (last, mut start, mut end) = (self.offsets().end, 0, 0);
         for segment in &self.segments {
             if end != segment.offset {
                 (start, end) = (segment.offset, segment.offset);
             }
-            if self.len - start < len {
+            if last - start < len {
                 return None;
             }
             for run in free.within(segment.home) {
@@ -83,12 +94,35 @@ impl Window {
                     start = offset;
                 }
                 end = offset + run.len();
-                if end - start >= len {
+                if end - start >= len && are_disjoint(self.pieces(start, len)) {
                     return Some(start);
                 }
             }
         }
         None
+    }
+
+    /// The home addresses of the free stretch that touches the window's edge on `side`, in offset
+    /// order. Empty if it holds some byte twice.
+    pub fn free_edge(&self, free: &FreeRuns, side: Side) -> Vec<Run> {
+        let (offsets, count, mut len) = (self.offsets(), self.segments.len(), 0);
+        for index in 0..count {
+            let segment = &self.segments[if side == Side::Front { index } else { count - 1 - index }];
+            let run = match side {
+                Side::Front => free
+                    .within(segment.home)
+                    .next()
+                    .filter(|run| segment.offset_of(run.start) == offsets.start + len),
+                Side::Back => free
+                    .within(segment.home)
+                    .last()
+                    .filter(|run| segment.offset_of(run.end) == offsets.end - len),
+            };
+            let Some(run) = run else { break };
+            len += run.len();
+        }
+        let pieces = self.pieces(if side == Side::Front { offsets.start } else { offsets.end - len }, len);
+        if are_disjoint(pieces.clone()) { pieces } else { Vec::new() }
     }
 
     /// The home addresses of `len` bytes at `offset`.
@@ -119,4 +153,9 @@ impl Window {
         }
         offsets
     }
+}
+
+fn are_disjoint(mut runs: Vec<Run>) -> bool {
+    runs.sort_unstable_by_key(|run| run.start);
+    runs.windows(2).all(|pair| pair[0].end <= pair[1].start)
 }

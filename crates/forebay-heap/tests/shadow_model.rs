@@ -65,8 +65,7 @@ impl Model {
             }
             Step::WithdrawTaken { pick } if !self.taken.is_empty() => {
                 let (id, bytes, block) = self.taken.swap_remove(pick % self.taken.len());
-                self.heap.disown(bytes);
-                assert_eq!(self.heap.flush().withdraw(id), block);
+                assert_eq!(self.heap.withdraw(id, bytes), block);
             }
             Step::WithdrawFree { pick } if !self.free.is_empty() => {
                 let blocks: Vec<_> = self.heap.flush().free_blocks().collect();

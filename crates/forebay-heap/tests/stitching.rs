@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use forebay_heap::{FreeRuns, PageMap, Run, Stitch, Window};
+use forebay_heap::{FreeRuns, PageMap, Run, Side, Stitch, Window};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -30,7 +30,7 @@ fn bytes(runs: impl IntoIterator<Item = Run>) -> Vec<u64> {
 
 /// The home address behind each offset of the window.
 fn mapping(window: &Window, pages: &PageMap<u64>) -> Vec<Option<u64>> {
-    let mut homes = vec![None; window.span() as usize];
+    let mut homes = vec![None; window.offsets().end as usize];
     for (offset, len, start) in window.pages(pages) {
         (0..len).for_each(|byte| homes[(offset + byte) as usize] = Some(start + byte));
     }
@@ -50,7 +50,7 @@ proptest! {
     ) {
         let (pages, top) = pages(&lengths);
         let free = free_runs(&pattern, top);
-        let stitch = Stitch::plan(&free, &pages, len);
+        let stitch = Stitch::plan(&free, &pages, len, None);
         let idle_pages: u64 = free.iter().flat_map(|run| pages.inside(run)).map(|page| page.len()).sum();
         prop_assert!(stitch.gathered() >= len.min(idle_pages));
 
@@ -72,7 +72,7 @@ proptest! {
         lost in 0..140u64, len in 1..16u64,
     ) {
         let (pages, top) = pages(&lengths);
-        let pieces = Stitch::plan(&free_runs(&before, top), &pages, 60).pieces(60);
+        let pieces = Stitch::plan(&free_runs(&before, top), &pages, 60, None).pieces(60);
         prop_assume!(!pieces.is_empty());
         let (mut window, _) = Window::over(&pieces, &pages);
         let mut homes = mapping(&window, &pages);
@@ -80,6 +80,7 @@ proptest! {
             let offsets: Vec<u64> = (0..).zip(&homes).filter(|(_, h)| **h == Some(page.start)).map(|(o, _)| o).collect();
             prop_assert_eq!(window.remove(page), offsets);
             homes.iter_mut().for_each(|home| *home = home.filter(|home| !(page.start..page.end).contains(home)));
+            homes.truncate(window.offsets().end as usize);
             prop_assert_eq!(&mapping(&window, &pages), &homes);
         }
 
@@ -88,6 +89,14 @@ proptest! {
             let free: BTreeSet<_> = stretch.iter().flatten().filter(|&&home| after[home as usize]).collect();
             free.len() == stretch.len()
         };
+        let is_free = |home: &&Option<u64>| home.is_some_and(|home| after[home as usize]);
+        let front: Vec<_> = homes.iter().skip_while(|home| home.is_none()).take_while(is_free).copied().collect();
+        let back = &homes[homes.len() - homes.iter().rev().take_while(is_free).count()..];
+        for (side, edge) in [(Side::Front, &front[..]), (Side::Back, back)] {
+            let expected: Vec<u64> = edge.iter().flatten().copied().filter(|_| usable(edge)).collect();
+            prop_assert_eq!(bytes(window.free_edge(&free_runs(&after, top), side)), expected);
+        }
+
         let found = window.find(&free_runs(&after, top), len);
         prop_assert_eq!(found, homes.windows(len as usize).position(usable).map(|offset| offset as u64));
         if let Some(offset) = found {
@@ -101,7 +110,7 @@ proptest! {
 fn a_page_that_both_opens_and_closes_a_window_never_gives_one_byte_twice() {
     let (pages, top) = pages(&[8, 4]);
     let (window, offset) = Window::over(&[run(5, 12), run(0, 3)], &pages);
-    assert_eq!((offset, window.span()), (5, 20));
+    assert_eq!((offset, window.offsets()), (5, 0..20));
     let everything: FreeRuns = [run(0, top)].into_iter().collect();
     assert_eq!(window.find(&everything, 12), Some(0));
     assert_eq!(window.find(&everything, 13), None);

@@ -103,6 +103,7 @@ struct Streak {
     remaining: Option<u32>,
 }
 
+#[repr(C)]
 pub(crate) struct BiasedLock<T> {
     /// Changes only under `streak`'s mutex.
     owner: AtomicPtr<Flag>,

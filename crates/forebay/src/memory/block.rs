@@ -1,5 +1,6 @@
 //! The untyped memory under a buffer.
 
+use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 
 use forebay_hal::Address;
@@ -15,7 +16,8 @@ pub(crate) struct Block {
     /// which spares every allocation a reference count.
     shard: Option<NonNull<Shard>>,
     id: BlockId,
-    pub(crate) usage: Usage,
+    /// It moves into the free, which keeps the inlined part of a drop to one call.
+    pub(crate) usage: ManuallyDrop<Usage>,
 }
 
 // SAFETY: the pointer is a shared reference to a `Shard`, which is `Sync`.
@@ -26,7 +28,13 @@ unsafe impl Sync for Block {}
 impl Block {
     #[inline]
     pub(crate) fn empty() -> Self {
-        Self { address: Address(0), bytes: 0, shard: None, id: BlockId(0), usage: Usage::after(0) }
+        Self {
+            address: Address(0),
+            bytes: 0,
+            shard: None,
+            id: BlockId(0),
+            usage: ManuallyDrop::new(Usage::after(0)),
+        }
     }
 
     /// # Safety
@@ -34,7 +42,13 @@ impl Block {
     #[inline]
     pub(crate) unsafe fn placed(shard: &Shard, bytes: u64, placed: Placed) -> Self {
         let Placed { id, start, count } = placed;
-        Self { address: Address(start), bytes, shard: Some(shard.into()), id, usage: Usage::after(count) }
+        Self {
+            address: Address(start),
+            bytes,
+            shard: Some(shard.into()),
+            id,
+            usage: ManuallyDrop::new(Usage::after(count)),
+        }
     }
 
     #[inline]
@@ -50,11 +64,14 @@ impl Block {
 }
 
 impl Drop for Block {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if let Some(shard) = self.shard {
-            // SAFETY: the block came from this shard, and is freed once.
-            unsafe { Shard::free(shard, self.id, self.address.0, self.bytes, &mut self.usage) };
+        // An empty block is never used, so its usage owns nothing.
+        let Some(shard) = self.shard else { return };
+        // SAFETY: the block came from this shard, and neither it nor its usage is touched again.
+        unsafe {
+            let (used, others) = ManuallyDrop::take(&mut self.usage).finish();
+            Shard::free(shard, self.id, self.address.0, self.bytes, used, others);
         }
     }
 }

@@ -9,4 +9,4 @@ mod usage;
 pub(crate) use mark::{Mark, wait_within};
 pub(crate) use stamp::{Stamp, Stamps};
 pub(crate) use timeline::{Reach, Timeline};
-pub(crate) use usage::{Access, Usage};
+pub(crate) use usage::{Access, OtherUses, Usage};

@@ -102,17 +102,25 @@ impl Usage {
         entries.eager_uses > 0
     }
 
-    /// The last count on the home stream, if the buffer has had no other kind of use.
-    #[inline]
-    pub(crate) fn only_home_count(&mut self) -> Option<u64> {
-        self.others.get().is_none().then(|| *self.used.get_mut())
+    /// The last count of a use of the whole buffer on the home stream, and all other uses.
+    #[inline(always)]
+    pub(crate) fn finish(self) -> (u64, OtherUses) {
+        (self.used.into_inner(), OtherUses(self.others))
+    }
+}
+
+pub(crate) struct OtherUses(OnceBox<Mutex<Entries>>);
+
+impl OtherUses {
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.get().is_none()
     }
 
-    /// The last use on each stream, and the last count on the home stream apart.
-    pub(crate) fn last_uses(&self, home: Slot) -> (u64, Stamps) {
-        let (mut at_home, mut elsewhere) = (self.used.load(Acquire), Stamps::default());
-        for Entry { stamp, .. } in self.others.get().map(Mutex::lock).iter().flat_map(|entries| &entries.list)
-        {
+    /// The last count on the home stream, and the last stamp on each other stream.
+    pub(crate) fn last_by_stream(&self, home: Slot) -> (u64, Stamps) {
+        let (mut at_home, mut elsewhere) = (0, Stamps::default());
+        for Entry { stamp, .. } in self.0.get().map(Mutex::lock).iter().flat_map(|entries| &entries.list) {
             if stamp.slot == home { at_home = at_home.max(stamp.count) } else { elsewhere.add(*stamp) }
         }
         (at_home, elsewhere)

@@ -67,7 +67,7 @@ impl Backing {
         let roomy = self.vacant.iter().filter(|vacant| vacant.len() >= bytes);
         let site = roomy.min_by_key(|vacant| (vacant.start != neighbour.end, vacant.len()));
         let site = site.map_or_else(|| self.add_home(bytes, ceiling), Ok)?.first(bytes);
-        self.vacant = self.vacant.without(site);
+        self.vacant = self.vacant.without([site]);
 
         let mut done = site.first(0);
         while done.end < site.end {
@@ -183,7 +183,7 @@ impl Backing {
 
     pub(super) fn release_empty_homes(&mut self) {
         for home in self.homes.extract_if(.., |home| self.pages.inside(*home).next().is_none()) {
-            self.vacant = self.vacant.without(home);
+            self.vacant = self.vacant.without([home]);
             // SAFETY: the home is a whole reservation with no page in it.
             log_failure(self.driver.call_paging("release addresses", |paging| unsafe {
                 paging.release_addresses(Address(home.start), home.len())

@@ -50,8 +50,7 @@ impl Books {
             } else if let Some(count) = own_count(&stamps) {
                 heap.free(id, bytes, count);
             } else {
-                heap.disown(bytes);
-                self.spare.push(spare(heap.flush().withdraw(id)));
+                self.spare.push(spare(heap.withdraw(id, bytes)));
             }
         }
         let heap = heap.flush();

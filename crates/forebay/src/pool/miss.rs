@@ -8,7 +8,7 @@ use forebay_heap::{FreeRuns, Run};
 use smallvec::SmallVec;
 
 use super::books::{Books, Spare};
-use super::plan::{Plan, Planner, Round};
+use super::plan::{Plan, Planner, Round, pieces_to_map};
 use super::policy::Users;
 use super::shard::IN_WINDOW;
 use super::survey::{Depth, Survey, Wait};
@@ -67,7 +67,7 @@ impl PoolCore {
                 _ if missing == 0 => return Ok(()),
                 (Some(growth), _) => {
                     books.policy.note_demand(bytes);
-                    self.add_pages(&mut books, Run::default(), growth)
+                    self.add_pages(&mut books, Run::default(), growth, 0)
                 }
                 (None, Some(len)) if padding <= room - len => books.backing.add_chunk(len),
                 _ => return Err(Error::OutOfMemory(Box::new(self.out_of_memory(bytes, None)))),
@@ -163,7 +163,7 @@ impl PoolCore {
             survey: &survey,
             sizes: self.sizes,
             len,
-            extra: if users.streams > 1 { self.sizes.extra_to_take(own.live()) } else { u64::MAX },
+            extra: books.policy.extra_to_take(self.sizes, users),
             reserved,
             slack: books.policy.allowance(self.sizes, users).saturating_sub(reserved),
             room: self.room(),
@@ -229,22 +229,23 @@ impl PoolCore {
     ) -> Result<Placed> {
         let in_window = match plan {
             Plan::Run(_) => None,
-            Plan::Window { address, pieces } => Some((address, pieces)),
+            Plan::Window { address, .. } => Some(address),
             Plan::Chunk(len) => {
                 *held = held.with(books.backing.add_chunk(len)?);
                 None
             }
-            Plan::Pages { mut stitch, growth } => {
+            Plan::Pages { mut stitch, growth, edge } => {
                 if growth > 0 {
-                    let grown = self.add_pages(books, stitch.last_pages(), growth)?;
+                    let grown = self.add_pages(books, stitch.last_pages(), growth, len)?;
                     *held = held.with(grown);
                     stitch.add_pages(grown);
                 }
-                let pieces = stitch.pieces(len);
-                if pieces.len() > 1 {
-                    let (address, moved) = books.windows.open(&self.context, &books.backing, &pieces)?;
+                let pieces = pieces_to_map(&stitch, edge.as_ref(), len);
+                if edge.is_some() || pieces.len() > 1 {
+                    let (address, moved) =
+                        books.windows.map(&self.context, &books.backing, edge.as_ref(), &pieces)?;
                     books.policy.note_moves(moved, books.backing.pages.len() as u64);
-                    Some((address, pieces))
+                    Some(address)
                 } else {
                     None
                 }
@@ -254,19 +255,17 @@ impl PoolCore {
 
         let mut state = shard.lock();
         let heap = state.heap.flush();
-        let Some((start, pieces)) = in_window else {
+        let Some(start) = in_window else {
             held.iter().for_each(|run| heap.give(run, count));
             return Ok(shard.take_from(&mut state, bytes).expect("the run just given fits"));
         };
-        let pieces: FreeRuns = pieces.into_iter().collect();
-        held.iter().flat_map(|run| pieces.outside(run)).for_each(|rest| heap.give(rest, count));
-        books.windows.occupy(start);
+        held.without(books.windows.occupy(start, len)).iter().for_each(|rest| heap.give(rest, count));
         shard.count_allocation(&mut state, bytes);
         Ok(Placed { id: IN_WINDOW, start, count })
     }
 
-    fn add_pages(&self, books: &mut Books, neighbour: Run, bytes: u64) -> Result<Run> {
-        let page_len = books.policy.page_len(self.sizes, self.ceiling());
+    fn add_pages(&self, books: &mut Books, neighbour: Run, bytes: u64, block: u64) -> Result<Run> {
+        let page_len = books.policy.page_len(self.sizes, block, self.ceiling());
         books.backing.add_pages(neighbour, bytes, page_len, self.ceiling())
     }
 

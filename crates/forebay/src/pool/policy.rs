@@ -11,14 +11,12 @@ use crate::Properties;
 /// What stands in for the granule where pages cannot move.
 const CHUNK_GRAIN: u64 = 2 << 20;
 
-fn knob(name: &str, default: u64) -> u64 {
-    static K: std::sync::LazyLock<std::collections::HashMap<String, u64>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    if K.is_empty() { default } else { K.get(name).copied().unwrap_or(default) }
-}
+/// Slack, in thousandths of the demand. Several streams need more than one does, because each has
+/// free runs of its own, and taking from another can order the two.
+const SLACK_OF_ONE_STREAM: u64 = 12;
+const SLACK_OF_MANY_STREAMS: u64 = 180;
+const SLACK_BOUGHT_AT_ONCE: u64 = 20;
+const MOST_SLACK: u64 = 240;
 
 /// The fixed sizes of one pool, in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +43,10 @@ impl Sizes {
         self.grain / 8
     }
 
+    pub(super) fn largest_page(self) -> u64 {
+        32 * self.grain
+    }
+
     pub(super) fn new_heap(self) -> CachedHeap {
         CachedHeap::new(self.alignment, self.small())
     }
@@ -53,20 +55,20 @@ impl Sizes {
         bytes - bytes % self.grain
     }
 
-    /// Whether moving pages for a block of `len` is worth the `saved` bytes of growth.
-    pub(super) fn is_worth_stitching(self, len: u64, saved: u64) -> bool {
-        len >= knob("WORTH", 4) * self.grain && saved >= knob("SAVED", 1) * self.grain
+    /// Whether moving a block's pages is worth the `saved` bytes of growth.
+    pub(super) fn is_worth_stitching(self, saved: u64) -> bool {
+        saved >= 8 * self.grain
+    }
+
+    /// Whether a window's edge saves enough of a block's mappings to give up a better first piece.
+    pub(super) fn is_worth_extending(self, edge: u64, block: u64) -> bool {
+        edge >= block / 4
     }
 
     /// The least to grow by when the pool holds `reserved`, so that small requests share a call.
     pub(super) fn growth_step(self, reserved: u64) -> u64 {
-        let (share, most) = if self.moves_pages { (knob("STEP", 256), 32) } else { (8, 128) };
-        self.whole_grains(reserved / share).clamp(self.grain, most * self.grain)
-    }
-
-    /// What a stream that has `live` bytes takes from another beyond its request, to miss less often.
-    pub(super) fn extra_to_take(self, live: u64) -> u64 {
-        self.whole_grains(live / knob("EXTRA", 8)).max(self.grain)
+        let (share, most) = if self.moves_pages { (256, self.largest_page()) } else { (8, 128 * self.grain) };
+        self.whole_grains(reserved / share).clamp(self.grain, most)
     }
 }
 
@@ -83,7 +85,6 @@ pub(super) struct Policy {
     /// The most bytes wanted at any miss since the last release.
     demand: u64,
     moves_at_this_demand: u64,
-    /// In thousandths of the demand.
     bought_slack: u64,
 }
 
@@ -97,24 +98,34 @@ impl Policy {
     /// Buys slack when moves keep recurring although the demand has stopped rising.
     pub(super) fn note_moves(&mut self, moved: u64, pages_held: u64) {
         self.moves_at_this_demand += moved;
-        if self.moves_at_this_demand > knob("BUY", 4) * pages_held {
-            (self.moves_at_this_demand, self.bought_slack) = (0, (self.bought_slack + 20).min(250));
+        if self.moves_at_this_demand > 4 * pages_held {
+            (self.moves_at_this_demand, self.bought_slack) = (0, self.bought_slack + SLACK_BOUGHT_AT_ONCE);
         }
     }
 
-    /// How much the pool may hold before it prefers waits and page moves to growth. Streams need more
-    /// slack than one stream does, because taking memory from each other can order them.
+    /// How much the pool may hold before it prefers waits and page moves to growth.
     pub(super) fn allowance(&self, sizes: Sizes, users: Users) -> u64 {
-        let (thousandths, grains) =
-            if users.streams > 1 { (knob("MSLACK", 120), 16) } else { (knob("SLACK", 12), knob("FLOOR", 4)) };
-        let slack = (self.demand / 1000 * (thousandths + self.bought_slack)).max(grains * sizes.grain);
-        self.demand + slack + users.threads.saturating_sub(1) * 32 * sizes.grain
+        let (slack, least_grains) =
+            if users.streams > 1 { (SLACK_OF_MANY_STREAMS, 16) } else { (SLACK_OF_ONE_STREAM, 4) };
+        let slack = self.demand / 1000 * (slack + self.bought_slack).min(MOST_SLACK);
+        // Taking memory from another thread stalls that thread, so each gets room to swing in.
+        self.demand
+            + slack.max(least_grains * sizes.grain)
+            + users.threads.saturating_sub(1) * 32 * sizes.grain
     }
 
-    /// The size of new pages. Near a ceiling they stay small, so that little can be stranded.
-    pub(super) fn page_len(&self, sizes: Sizes, ceiling: u64) -> u64 {
-        let wanted = (self.demand / knob("PDIV", 128))
-            .clamp(knob("PMIN", 8) * sizes.grain, knob("PMAX", 32) * sizes.grain);
-        sizes.whole_grains(wanted.min(ceiling / knob("LDIV", 1024))).max(sizes.grain)
+    /// What a stream takes from a free run beyond its request. Whole runs keep memory in one piece and
+    /// misses rare, but threads would take them back and forth.
+    pub(super) fn extra_to_take(&self, sizes: Sizes, users: Users) -> u64 {
+        match users.threads {
+            0 | 1 => u64::MAX,
+            threads => sizes.whole_grains(self.demand / (threads * threads)).max(sizes.grain),
+        }
+    }
+
+    /// The size of new pages for a `block`. Near a ceiling they stay small, so that little is stranded.
+    pub(super) fn page_len(&self, sizes: Sizes, block: u64, ceiling: u64) -> u64 {
+        let wanted = (self.demand / 192).max(block / 24).clamp(4 * sizes.grain, sizes.largest_page());
+        sizes.whole_grains(wanted.min(ceiling / 1024)).max(sizes.grain)
     }
 }

@@ -10,7 +10,7 @@ use forebay_heap::{BlockId, CachedHeap};
 use super::PoolCore;
 use crate::biased::{BiasedGuard, BiasedLock};
 use crate::context::Context;
-use crate::order::{Stamps, Timeline, Usage};
+use crate::order::{OtherUses, Stamps, Timeline};
 use crate::{Error, Result};
 
 /// The id of a block that lies in a window. No heap gives out this one.
@@ -35,6 +35,7 @@ pub(crate) struct Shard {
     pool: Weak<PoolCore>,
 }
 
+#[repr(C)]
 pub(super) struct ShardState {
     /// Its counts are on this shard's timeline.
     pub(super) heap: CachedHeap,
@@ -94,15 +95,20 @@ impl Shard {
     /// Places a block of `bytes`, which is not zero. The caller holds a handle to the pool.
     #[inline(always)]
     pub(crate) fn take(&self, bytes: u64) -> Result<Placed> {
+        self.take_quickly(bytes).map_or_else(|| self.take_slowly(bytes), Ok)
+    }
+
+    #[inline(always)]
+    fn take_quickly(&self, bytes: u64) -> Option<Placed> {
         // SAFETY: no guard outlives the function that took it, and none of those allocates a buffer.
-        let placed = match unsafe { self.state.with_bias(|state| self.take_from(state, bytes)) } {
-            Some(Some(placed)) => placed,
-            _ => self.take_slowly(bytes)?,
-        };
-        if self.live() > self.quota.load(Relaxed) {
-            self.pass_quota();
-        }
-        Ok(placed)
+        let placed = unsafe {
+            self.state.with_bias(
+                #[inline(always)]
+                |state| self.take_from(state, bytes),
+            )
+        }??;
+        self.check_quota();
+        Some(placed)
     }
 
     #[inline(always)]
@@ -122,7 +128,15 @@ impl Shard {
     fn take_slowly(&self, bytes: u64) -> Result<Placed> {
         self.timeline.driver.permit("allocate")?;
         let placed = self.take_from(&mut self.state.lock_as_user(), bytes);
-        placed.map_or_else(|| self.pool.upgrade().expect("the caller holds the pool").miss(self, bytes), Ok)
+        let miss = || self.pool.upgrade().expect("the caller holds the pool").miss(self, bytes);
+        placed.map_or_else(miss, Ok).inspect(|_| self.check_quota())
+    }
+
+    #[inline(always)]
+    fn check_quota(&self) {
+        if self.live() > self.quota.load(Relaxed) {
+            self.pass_quota();
+        }
     }
 
     #[cold]
@@ -132,40 +146,62 @@ impl Shard {
         }
     }
 
+    /// `used` and `others` are the block's finished usage.
+    ///
     /// # Safety
     /// `shard` placed this block, which is still live. The shard may be gone on return.
-    #[inline(always)]
-    pub(crate) unsafe fn free(shard: NonNull<Self>, id: BlockId, start: u64, bytes: u64, usage: &mut Usage) {
-        if let Some(count) = usage.only_home_count().filter(|_| id != IN_WINDOW) {
+    #[inline(never)]
+    pub(crate) unsafe fn free(
+        shard: NonNull<Self>,
+        id: BlockId,
+        start: u64,
+        bytes: u64,
+        used: u64,
+        others: OtherUses,
+    ) {
+        if id != IN_WINDOW && others.is_empty() {
             // SAFETY: the live block keeps the shard alive. So does a bias, which ends when the pool's last
             // handle goes, and only after this closure has returned.
             let this = unsafe { shard.as_ref() };
-            let count = this.timeline.past_unseen_work(count);
-            let free = |state: &mut ShardState| {
-                state.heap.free(id, bytes, count);
-                this.live.store(this.live() - bytes, Relaxed);
-            };
+            let count = this.timeline.past_unseen_work(used);
             // SAFETY: no buffer is dropped under a guard.
-            if unsafe { this.state.with_bias(free) }.is_some() {
-                return;
+            let freed = unsafe {
+                this.state.with_bias(
+                    #[inline(always)]
+                    |state| {
+                        state.heap.free(id, bytes, count);
+                        this.live.store(this.live() - bytes, Relaxed);
+                    },
+                )
+            };
+            if freed.is_some() {
+                // It owns nothing, which the compiler cannot see through the atomic.
+                return std::mem::forget(others);
             }
         }
         // SAFETY: the caller's promise.
-        unsafe { Self::free_slowly(shard, id, start, bytes, usage) };
+        unsafe { Self::free_slowly(shard, id, start, bytes, used, others) };
     }
 
     /// # Safety
     /// As [`free`](Self::free).
     #[inline(never)]
-    unsafe fn free_slowly(shard: NonNull<Self>, id: BlockId, start: u64, bytes: u64, usage: &Usage) {
+    unsafe fn free_slowly(
+        shard: NonNull<Self>,
+        id: BlockId,
+        start: u64,
+        bytes: u64,
+        used: u64,
+        others: OtherUses,
+    ) {
         // SAFETY: the live block keeps the shard alive until the lock is let go, and the last block
         // keeps it through `last_owner`.
         let this = unsafe { shard.as_ref() };
         if this.timeline.driver.generation.is_parent() {
             return;
         }
-        let (count, elsewhere) = usage.last_uses(this.timeline.slot);
-        let count = this.timeline.past_unseen_work(count);
+        let (count, elsewhere) = others.last_by_stream(this.timeline.slot);
+        let count = this.timeline.past_unseen_work(count.max(used));
         let mut stamps: Stamps = elsewhere.iter().map(|stamp| this.context.past_unseen_work(stamp)).collect();
         stamps.retain(|stamp| !this.context.is_known_complete(stamp));
 

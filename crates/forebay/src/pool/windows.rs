@@ -1,12 +1,13 @@
 //! Mappings that show scattered pages as one range.
 //!
 //! A window stays mapped after its block is freed. That costs only addresses, and a load that
-//! repeats itself soon finds every shape it needs with no driver call.
+//! repeats itself soon finds every shape it needs with no driver call. A window can also grow at either
+//! edge, so a new shape often needs only some of its pages mapped.
 
 use std::time::Instant;
 
 use forebay_hal::Address;
-use forebay_heap::{FreeRuns, Run, Window};
+use forebay_heap::{FreeRuns, Run, Side, Window};
 
 use super::backing::Backing;
 use crate::Result;
@@ -17,16 +18,21 @@ use crate::order::Stamps;
 /// Bound the time of a search, and the host's count of mappings, which Linux caps at 65,530.
 const MOST_WINDOWS: usize = 1024;
 const MOST_MAPPINGS: usize = 16_384;
+const MARGIN_IN_SPANS: u64 = 4;
 
 #[derive(Default)]
 pub(super) struct Windows {
-    /// By span, so that a search finds a close fit first.
+    /// Oldest first. A search then gives the same answer however many windows have been added since,
+    /// so a load that repeats is placed as it was the last time, and moves nothing.
     all: Vec<Mapped>,
     clock: u64,
 }
 
+#[derive(Default)]
 struct Mapped {
+    /// The reservation, in which the layout's offsets count.
     start: u64,
+    capacity: u64,
     layout: Window,
     mappings: usize,
     live_blocks: usize,
@@ -35,60 +41,118 @@ struct Mapped {
     last_used: u64,
 }
 
+/// Free memory at the edge of a window, which new mappings can extend to a block.
+pub(super) struct Edge {
+    window: usize,
+    pub(super) side: Side,
+    pub(super) pieces: Vec<Run>,
+}
+
+impl Edge {
+    pub(super) fn len(&self) -> u64 {
+        self.pieces.iter().map(Run::len).sum()
+    }
+}
+
 impl Mapped {
     fn holds(&self, address: u64) -> bool {
-        (self.start..self.start + self.layout.span()).contains(&address)
+        (self.start..self.start + self.capacity).contains(&address)
     }
 }
 
 impl Windows {
     /// An address at which `len` bytes of `free` are already mapped side by side, and those bytes.
     pub(super) fn find(&self, free: &FreeRuns, len: u64) -> Option<(u64, Vec<Run>)> {
-        self.all[self.all.partition_point(|window| window.layout.span() < len)..].iter().find_map(|window| {
+        self.all.iter().find_map(|window| {
             let offset = window.layout.find(free, len)?;
             Some((window.start + offset, window.layout.pieces(offset, len)))
         })
     }
 
-    /// Maps the pieces of a stitch side by side. Returns their address and the pages mapped.
-    pub(super) fn open(
+    /// The longest edge of `free` that is shorter than `len` and has `room` addresses beyond it.
+    pub(super) fn longest_edge(&self, free: &FreeRuns, len: u64, room: u64) -> Option<Edge> {
+        let edges = self.all.iter().enumerate().flat_map(|(index, window)| {
+            let offsets = window.layout.offsets();
+            let sides = [(Side::Front, offsets.start), (Side::Back, window.capacity - offsets.end)];
+            let roomy = sides.into_iter().filter(move |&(_, beyond)| beyond >= room);
+            roomy.map(move |(side, _)| Edge {
+                window: index,
+                side,
+                pieces: window.layout.free_edge(free, side),
+            })
+        });
+        edges.filter(|edge| (1..len).contains(&edge.len())).max_by_key(Edge::len)
+    }
+
+    /// Maps `pieces` side by side, against `edge` or else in a new window. Returns the address of the
+    /// block that they make, and how many pages were mapped.
+    pub(super) fn map(
         &mut self,
         context: &Context,
         backing: &Backing,
+        edge: Option<&Edge>,
         pieces: &[Run],
     ) -> Result<(u64, u64)> {
         let began = Instant::now();
-        self.close_stale(context, backing);
-        let (layout, offset) = Window::over(pieces, &backing.pages);
-        let span = layout.span();
-        let Address(start) = backing
-            .driver
-            .call_paging(format_args!("reserve {span} addresses"), |paging| paging.reserve_addresses(span))?;
-        let mut window =
-            Mapped { start, layout, mappings: 0, live_blocks: 0, stamps: Stamps::default(), last_used: 0 };
-        let mapped = window.layout.pages(&backing.pages).try_for_each(|(offset, bytes, page)| {
-            // SAFETY: the page is live, and the addresses were just reserved.
+        let (added, first_piece) = Window::over(pieces, &backing.pages);
+        let span = added.offsets().end;
+        let (index, at, block) = if let Some(edge) = edge {
+            let offsets = self.all[edge.window].layout.offsets();
+            match edge.side {
+                Side::Front => (edge.window, offsets.start - span, offsets.start - span + first_piece),
+                Side::Back => (edge.window, offsets.end, offsets.end - edge.len()),
+            }
+        } else {
+            self.close_stale(context, backing);
+            let margin = self.open(backing, span)?;
+            (self.all.len() - 1, margin, margin + first_piece)
+        };
+        let (window, added, mut moved) = (&mut self.all[index], added.shifted(at), 0);
+        let mapped = added.pages(&backing.pages).try_for_each(|(offset, bytes, page)| {
+            // SAFETY: the page is live, and the addresses are reserved and beyond the window's pages.
             backing.driver.call_paging(format_args!("map a page of {bytes} bytes"), |paging| unsafe {
-                paging.map(Address(start + offset), page, bytes).map(|()| window.mappings += 1)
+                paging.map(Address(window.start + offset), page, bytes).map(|()| moved += 1)
             })
         });
         if let Err(error) = mapped {
-            close(&window, backing);
+            added
+                .pages(&backing.pages)
+                .take(moved)
+                .for_each(|(offset, bytes, _)| unmap(backing, window.start + offset, bytes));
+            if edge.is_none() {
+                close(&self.all.remove(index), backing);
+            }
             return Err(error);
         }
-        let moved = window.mappings as u64;
-        backing.counters.note_moves(moved, began.elapsed());
-        self.all.insert(self.all.partition_point(|other| other.layout.span() < span), window);
-        Ok((start + offset, moved))
+        window.layout.merge(added);
+        window.mappings += moved;
+        backing.counters.note_moves(moved as u64, began.elapsed());
+        Ok((window.start + block, moved as u64))
     }
 
-    /// Notes a new block at an address that [`find`](Self::find) or [`open`](Self::open) gave.
-    pub(super) fn occupy(&mut self, address: u64) {
+    /// Adds an empty window with room for `span` bytes between two margins, and returns the margin.
+    fn open(&mut self, backing: &Backing, span: u64) -> Result<u64> {
+        let reserve = |margin: u64| {
+            let capacity = span + 2 * margin;
+            let start = backing.driver.call_paging(format_args!("reserve {capacity} addresses"), |paging| {
+                paging.reserve_addresses(capacity)
+            });
+            start.map(|Address(start)| (start, capacity, margin))
+        };
+        let (start, capacity, margin) = reserve(span * MARGIN_IN_SPANS).or_else(|_| reserve(0))?;
+        self.all.push(Mapped { start, capacity, ..Mapped::default() });
+        Ok(margin)
+    }
+
+    /// Notes a block at an address that [`find`](Self::find) or [`map`](Self::map) gave, and returns
+    /// its home addresses.
+    pub(super) fn occupy(&mut self, address: u64, len: u64) -> Vec<Run> {
         self.clock += 1;
         let clock = self.clock;
         let window = self.holding(address);
         window.live_blocks += 1;
         window.last_used = clock;
+        window.layout.pieces(address - window.start, len)
     }
 
     /// Notes that a block has been freed, and returns its home addresses.
@@ -106,10 +170,10 @@ impl Windows {
                 unmap(backing, window.start + offset, page.len());
                 window.mappings -= 1;
             }
-            if window.layout.is_empty() {
+            if window.layout.offsets().is_empty() {
                 close(window, backing);
             }
-            !window.layout.is_empty()
+            !window.layout.offsets().is_empty()
         });
     }
 
@@ -132,14 +196,14 @@ impl Windows {
     }
 }
 
-/// Nothing uses the window, and its first `mappings` pages are mapped.
+/// Nothing uses the window.
 fn close(window: &Mapped, backing: &Backing) {
-    for (offset, bytes, _) in window.layout.pages(&backing.pages).take(window.mappings) {
+    for (offset, bytes, _) in window.layout.pages(&backing.pages) {
         unmap(backing, window.start + offset, bytes);
     }
     // SAFETY: it is a whole reservation, and now empty.
     log_failure(backing.driver.call_paging("release addresses", |paging| unsafe {
-        paging.release_addresses(Address(window.start), window.layout.span())
+        paging.release_addresses(Address(window.start), window.capacity)
     }));
 }
 
