@@ -99,6 +99,14 @@ impl Context {
             .unwrap_or(0))
     }
 
+    /// Blocks until `stamps` have completed, except those that nothing can wait for now.
+    pub(crate) fn synchronize_reachable(&self, stamps: &Stamps) -> Result<()> {
+        stamps.iter().try_for_each(|stamp| match self.timeline(stamp.slot).synchronize_to(stamp.count) {
+            Err(Error::Capturing { .. } | Error::Unreachable { .. }) => Ok(()),
+            waited => waited,
+        })
+    }
+
     pub(crate) fn synchronize_device(&self) -> Result<()> {
         self.driver.permit("wait for the device")?;
         let counts: Vec<_> =

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use forebay_hal::ErrorKind;
 use forebay_heap::{FreeRuns, Run};
+use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
 use super::books::{Books, Spare};
@@ -108,6 +109,10 @@ impl PoolCore {
             if let Some(placed) = shard.take_from(&mut state, bytes) {
                 return Ok(Some(placed));
             }
+        }
+        let Books { windows, backing, .. } = &mut *books;
+        if let Some(stamps) = windows.close_stale(&self.context, backing) {
+            MutexGuard::unlocked(&mut books, || self.context.synchronize_reachable(&stamps))?;
         }
         for round in [Round::Gentle, Round::Firm, Round::Last] {
             let Some((plan, mut held, stamps)) = self.claim(&mut books, request, round)? else { continue };
@@ -242,8 +247,7 @@ impl PoolCore {
                 }
                 let pieces = pieces_to_map(&stitch, edge.as_ref(), len);
                 if edge.is_some() || pieces.len() > 1 {
-                    let (address, moved) =
-                        books.windows.map(&self.context, &books.backing, edge.as_ref(), &pieces)?;
+                    let (address, moved) = books.windows.map(&books.backing, edge.as_ref(), &pieces)?;
                     books.policy.note_moves(moved, books.backing.pages.len() as u64);
                     Some(address)
                 } else {

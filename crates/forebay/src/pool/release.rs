@@ -8,8 +8,8 @@ use super::books::Books;
 use super::policy::Policy;
 use super::survey::{Depth, Survey, Wait};
 use super::{PoolCore, Shard};
+use crate::Result;
 use crate::order::{Stamp, Stamps};
-use crate::{Error, Result};
 
 impl PoolCore {
     /// Releases until the pool holds at most `keep`, and waits for work if that is what it takes.
@@ -20,12 +20,7 @@ impl PoolCore {
             return Ok(released);
         }
         // No lock is held during these waits, since the work may itself be waiting for an allocation.
-        for stamp in self.stamps_on_releasable().iter() {
-            match self.context.timeline(stamp.slot).synchronize_to(stamp.count) {
-                Err(Error::Capturing { .. } | Error::Unreachable { .. }) => {}
-                waited => waited?,
-            }
-        }
+        self.context.synchronize_reachable(&self.stamps_on_releasable())?;
         Ok(released + self.release_completed(keep)?)
     }
 

@@ -88,7 +88,6 @@ impl Windows {
     /// block that they make, and how many pages were mapped.
     pub(super) fn map(
         &mut self,
-        context: &Context,
         backing: &Backing,
         edge: Option<&Edge>,
         pieces: &[Run],
@@ -103,7 +102,6 @@ impl Windows {
                 Side::Back => (edge.window, offsets.end, offsets.end - edge.len()),
             }
         } else {
-            self.close_stale(context, backing);
             let margin = self.open(backing, span)?;
             (self.all.len() - 1, margin, margin + first_piece)
         };
@@ -181,17 +179,24 @@ impl Windows {
         self.all.iter_mut().find(|window| window.holds(address)).expect("a window outlives its blocks")
     }
 
-    fn close_stale(&mut self, context: &Context, backing: &Backing) {
-        while self.all.len() >= MOST_WINDOWS
-            || self.all.iter().map(|window| window.mappings).sum::<usize>() > MOST_MAPPINGS
-        {
-            let unused = self.all.iter().enumerate().filter(|(_, window)| window.live_blocks == 0);
-            let Some((index, oldest)) = unused.min_by_key(|(_, window)| window.last_used) else { return };
-            // Unmapping does not wait for kernels, so the window stays until its work has completed.
-            if !oldest.stamps.iter().all(|stamp| context.is_complete_after_polling(stamp)) {
-                return;
+    /// Closes the longest unused windows while there are too many. Unmapping does not wait for
+    /// kernels, so a window stays until its work has completed. If that leaves far too many, this
+    /// returns the stamps to wait for.
+    pub(super) fn close_stale(&mut self, context: &Context, backing: &Backing) -> Option<Stamps> {
+        loop {
+            let mappings: usize = self.all.iter().map(|window| window.mappings).sum();
+            let percent_full = (100 * self.all.len() / MOST_WINDOWS).max(100 * mappings / MOST_MAPPINGS);
+            if percent_full < 75 {
+                return None;
             }
+            let unused = self.all.iter().enumerate().filter(|(_, window)| window.live_blocks == 0);
+            let (index, oldest) = unused.min_by_key(|(_, window)| window.last_used)?;
+            if !oldest.stamps.iter().all(|stamp| context.is_complete_after_polling(stamp)) {
+                return (percent_full >= 100).then(|| oldest.stamps.clone());
+            }
+            let began = Instant::now();
             close(&self.all.remove(index), backing);
+            backing.counters.note_moves(0, began.elapsed());
         }
     }
 }

@@ -1,0 +1,162 @@
+//! The `forebay` program, run as users run it.
+
+use std::process::{Command, Output};
+
+use serde_json::Value;
+
+const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream\n";
+const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/gnn-train.csv");
+
+fn forebay(arguments: &[&str]) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_forebay")).args(arguments).env_remove("FOREBAY_DEVICE").output().unwrap()
+}
+
+fn json(arguments: &[&str]) -> Value {
+    let output = forebay(&[arguments, &["--json"]].concat());
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn error(arguments: &[&str]) -> String {
+    let output = forebay(arguments);
+    assert!(!output.status.success() && output.stdout.is_empty(), "{arguments:?} succeeded");
+    String::from_utf8(output.stderr).unwrap()
+}
+
+fn with_trace<T>(contents: impl AsRef<[u8]>, extra: &[&str], run: fn(&[&str]) -> T) -> T {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, contents).unwrap();
+    run(&[&["replay", file.path().to_str().unwrap(), "--backend", "host"], extra].concat())
+}
+
+fn counts(report: &Value) -> [u64; 3] {
+    ["allocations", "peak_live_bytes", "streams"].map(|key| report[key].as_u64().unwrap())
+}
+
+#[test]
+fn devices_lists_the_host_and_accounts_for_cuda() {
+    let report = json(&["devices"]);
+    assert!(report["devices"].as_array().unwrap().iter().any(|device| device["name"] == "host"));
+    assert!(report.to_string().contains("cuda"));
+}
+
+#[test]
+fn a_named_device_never_falls_back() {
+    assert!(error(&["selftest", "--backend", "cuda:99"]).contains("cuda:99 is not available"));
+    for name in ["tpu", "host:0", "cuda:-1", ""] {
+        assert!(error(&["devices", "--backend", name]).contains("names are cuda:N, host"), "{name}");
+    }
+}
+
+#[test]
+fn selftest_counts_its_cases() {
+    let report = json(&["selftest", "--backend", "sim", "callback"]);
+    assert_eq!((&report["passed"], &report["failed"]), (&3.into(), &0.into()));
+    assert!(error(&["selftest", "no such case"]).contains("no case"));
+}
+
+#[test]
+fn a_real_trace_stays_tight_and_fits_a_close_limit() {
+    let report = json(&["replay", SAMPLE, "--backend", "sim"]);
+    let [allocations, peak, _] = counts(&report);
+    assert_eq!((allocations, peak), (2532, 6521140536));
+    assert!(
+        report["peak_reserved_bytes"].as_u64().unwrap() <= peak + peak / 50 && report["pages_moved"] != 0
+    );
+    assert_eq!(report["driver_held_bytes"], report["peak_reserved_bytes"]);
+
+    let limit = peak + peak * 3 / 100;
+    assert!(
+        json(&["replay", SAMPLE, "--backend", "sim", "--limit", &limit.to_string()])["peak_reserved_bytes"]
+            .as_u64()
+            <= Some(limit)
+    );
+    let refusal = error(&["replay", SAMPLE, "--backend", "sim", "--limit", "1.5 GiB"]);
+    assert!(
+        refusal.contains("out of memory on sim") && refusal.contains("of its 1.5 GiB limit"),
+        "{refusal}"
+    );
+    assert!(error(&["replay", SAMPLE, "--limit", "lots"]).contains("such as 12GiB"));
+}
+
+const ROWS: &str = "\
+7,16:42:45.001135,free,0x50,1000,0x0
+7,16:42:45.001136,allocate,0x10,3000001,0x2a
+7,16:42:45.001137,allocate failure,(nil),999999999999,0x2a
+8,16:42:45.001138,allocate,(nil),0,0
+8,16:42:45.001139,allocate,(nil),0,0
+8,16:42:45.001140,allocate,0x20,3,0
+8,16:42:45.001141,free,0x10,3000001,0
+8,16:42:45.001142,allocate,0x10,2000000,0x2a
+";
+
+#[test]
+fn logs_with_refusals_empty_blocks_and_a_late_start_replay_verified() {
+    let report = with_trace(HEADER.to_owned() + ROWS, &["--verify"], json);
+    assert_eq!((counts(&report), &report["verified"]), ([6, 3_000_004, 2], &true.into()));
+    assert_eq!(counts(&with_trace(HEADER, &[], json)), [0, 0, 0]);
+}
+
+#[test]
+fn a_trace_saved_by_a_spreadsheet_reads_the_same() {
+    let clean = HEADER.to_owned() + ROWS;
+    let reversed = |line: &str| line.rsplit(',').collect::<Vec<_>>().join(",") + "\n";
+    for saved in [
+        format!("\u{feff}{}", clean.replace('\n', "\r\n")),
+        clean.replace(',', " , ").to_uppercase().replace("(NIL)", "(nil)") + ",,,,,\n\n",
+        clean.lines().map(reversed).collect(),
+        clean.lines().map(|line| format!("\"{}\",\n", line.replace(',', "\",\""))).collect(),
+    ] {
+        assert_eq!(counts(&with_trace(&saved, &[], json)), [6, 3_000_004, 2], "{saved}");
+    }
+}
+
+#[test]
+fn a_malformed_trace_is_refused_with_its_line() {
+    let live = "1,0,allocate,0x10,64,0x0\n";
+    for (rows, complaint) in [
+        ("1,0,borrow,0x20,64,0x0\n", "line 3: the action \"borrow\""),
+        ("1,0,allocate,0x20,-1,0x0\n", "line 3: the size \"-1\""),
+        ("1,0,allocate,0x20,1.2E+10,0x0\n", "line 3: the size \"1.2E+10\""),
+        ("\n1,0,allocate,here,64,0x0\n", "line 4: the pointer \"here\""),
+        ("1,0,allocate,0x20,6", "line 3: 5 fields where the header has 6"),
+        ("1,0,allocate,0x20,1,024,0x0\n", "line 3: 7 fields"),
+        (live, "line 3: 0x10 is allocated again while live since line 2"),
+        ("1,0,free,0x10,65,0x0\n", "line 3: frees 65 bytes, but line 2 allocated 64"),
+        ("1,0,free,0x10,64,0x0\n1,0,free,0x10,64,0x0\n", "line 4: 0x10 was already freed on line 3"),
+    ] {
+        for line_end in ["\n", "\r\n", "\r"] {
+            let message = with_trace([HEADER, live, rows].concat().replace('\n', line_end), &[], error);
+            assert!(message.contains(complaint), "{message}");
+        }
+    }
+    assert!(with_trace("", &[], error).contains("line 1: the file is empty"));
+    assert!(with_trace(live, &[], error).contains("line 1: no column Action"));
+    assert!(
+        with_trace([HEADER.as_bytes(), b"\xff\n"].concat(), &[], error)
+            .contains("line 2: the text is not UTF-8")
+    );
+    assert!(
+        with_trace(HEADER.to_owned() + "1,0,allocate,0x1,18446744073709551612,0\n", &[], error)
+            .contains("overflows")
+    );
+}
+
+#[test]
+fn bench_reports_each_load_beside_its_baseline() {
+    let rows = json(&["bench", "pool", "--backend", "host"]);
+    let cases: Vec<_> = rows.as_array().unwrap().iter().map(|row| row["case"].as_str().unwrap()).collect();
+    assert_eq!(cases, ["hot", "churn-1k", "churn-50k", "8-threads"]);
+    let [forebay, baseline, speedup] =
+        ["forebay", "baseline", "speedup"].map(|key| rows[0][key].as_f64().unwrap());
+    assert!((speedup * forebay / baseline - 1.0).abs() < 1e-9);
+    assert_eq!([&rows[0]["group"], &rows[0]["unit"], &rows[0]["baseline_name"]], ["pool", "ns/pair", "mmap"]);
+}
+
+#[test]
+fn exported_loads_replay() {
+    let folder = tempfile::tempdir().unwrap();
+    json(&["bench", "--backend", "host", "--export-loads", folder.path().to_str().unwrap()]);
+    let report = json(&["replay", folder.path().join("hot.0.csv").to_str().unwrap(), "--backend", "host"]);
+    assert_eq!(counts(&report), [40_001, 65_536, 1]);
+}

@@ -1,0 +1,68 @@
+//! Failing each driver call in turn.
+
+use forebay::{Device, Error, Pool, PoolOptions, StreamOptions};
+use forebay_conformance::run_random_program;
+use forebay_conformance::sim::{Sim, SimOptions};
+
+fn fail_each_call(program: impl Fn(&Device)) {
+    let run = |failing: usize| {
+        let sim = Sim::new(SimOptions::default());
+        sim.fail_call(failing);
+        program(&sim.device());
+        let call = sim.calls().get(failing).copied();
+        assert_eq!(sim.violations(), [""; 0], "after failing call {failing}, {call:?}");
+        assert_eq!(sim.resources(), 0, "after failing call {failing}, {call:?}");
+        call
+    };
+    assert!((0..).map_while(run).count() > 100);
+}
+
+/// A failed call must leave everything as it was, so that trying it again works.
+fn twice<T>(mut call: impl FnMut() -> forebay::Result<T>) -> T {
+    call().unwrap_or_else(|error| {
+        assert!(matches!(&error, Error::Driver { device, .. } if &**device == "sim"), "{error}");
+        assert!(error.to_string().contains("failed on request"), "{error}");
+        call().unwrap()
+    })
+}
+
+#[test]
+fn a_failed_call_can_be_repeated_and_loses_no_data() {
+    for plain_chunks in [false, true] {
+        fail_each_call(|device| {
+            let options =
+                PoolOptions { limit: Some(24 * 4096), reserve: 8192, plain_chunks, ..Default::default() };
+            let pool = twice(|| Pool::new(device, options.clone()));
+            let options = StreamOptions { pool: Some(pool.clone()), ..Default::default() };
+            let streams = [(); 2].map(|()| twice(|| device.stream_with(options.clone())));
+            twice(|| streams[0].record_timed());
+            let mut buffers = Vec::new();
+            for (value, pages) in (0u8..).zip([2, 3, 2, 3, 2, 3, 2, 3, 7, 1, 8, 2]) {
+                let (own, other) = (&streams[usize::from(value % 2)], &streams[usize::from(1 - value % 2)]);
+                if value == 8 {
+                    buffers.retain(|(value, _)| value % 2 == 1);
+                } else if value == 10 {
+                    buffers.retain(|(value, _)| *value != 8);
+                    twice(|| pool.trim_to(20 * 4096));
+                }
+                let mut buffer = twice(|| own.alloc::<u8>(pages * 4096));
+                twice(|| other.fill(&mut buffer, value));
+                buffers.push((value, buffer));
+            }
+            for (value, buffer) in &buffers {
+                assert!(twice(|| streams[0].download(buffer)).iter().all(|byte| byte == value));
+            }
+            assert_eq!(pool.stats().pages_moved > 0, !plain_chunks);
+            drop(buffers);
+            twice(|| streams[1].alloc_zeroed::<u8>(24 * 4096));
+            (0..8).for_each(|_| _ = twice(|| streams[0].upload(&[1u8; 5000])));
+        });
+    }
+}
+
+#[test]
+fn a_program_that_gives_up_at_a_failure_leaks_nothing() {
+    for seed in [1, 2, 3] {
+        fail_each_call(|device| _ = run_random_program(device, seed, 120));
+    }
+}

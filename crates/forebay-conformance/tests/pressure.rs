@@ -1,0 +1,111 @@
+//! Pools on a device that is short of memory, or whose streams are slow or out of reach.
+
+use std::sync::Arc;
+
+use forebay::{Device, Error, Pool, PoolOptions, Stream};
+use forebay_conformance::Gate;
+use forebay_conformance::sim::{Sim, SimOptions};
+
+const PAGE: usize = 4096;
+
+fn device_of(pages: usize) -> (Arc<Sim>, Device, [Stream; 2]) {
+    let sim = Sim::new(SimOptions { memory: (pages * PAGE) as u64, ..SimOptions::default() });
+    let device = sim.device();
+    let streams = [(); 2].map(|()| device.stream().unwrap());
+    (sim, device, streams)
+}
+
+#[test]
+fn a_pool_takes_the_idle_memory_of_its_siblings() {
+    for plain_chunks in [false, true] {
+        let (sim, device, [stream, _]) = device_of(64);
+        let sibling = Pool::new(&device, PoolOptions { plain_chunks, ..Default::default() }).unwrap();
+        stream.fill(&mut sibling.alloc::<u8>(&stream, 60 * PAGE).unwrap(), 1).unwrap();
+        let _all = stream.alloc::<u8>(64 * PAGE).unwrap();
+        assert_eq!((sibling.stats().reserved_bytes, sim.violations()), (0, vec![]));
+    }
+}
+
+#[test]
+fn a_refusal_by_the_driver_is_reported_in_its_words_and_holds_no_more_memory() {
+    let (sim, device, [stream, _]) = device_of(64);
+    let sibling = Pool::new(&device, PoolOptions::default()).unwrap();
+    let _held = sibling.alloc::<u8>(&stream, 60 * PAGE).unwrap();
+    let message = stream.alloc::<u8>(5 * PAGE).unwrap_err().to_string();
+    assert_eq!(
+        message,
+        "out of memory on sim: asked for 20.0 KiB (20480 bytes); pool \"default\" has 0 B live and 0 B idle; \
+         the device has 16.0 KiB free of 256.0 KiB; create_page: out of memory"
+    );
+    assert_eq!(sim.bytes_held(), 60 * PAGE as u64);
+}
+
+#[test]
+fn a_size_past_32_bits_is_exact() {
+    let sim = Sim::new(SimOptions { granule: Some(2 << 20), ..SimOptions::default() });
+    let stream = sim.device().stream().unwrap();
+    let buffer = stream.alloc::<f64>(1024 * 9600 * 120).unwrap();
+    assert_eq!((buffer.len(), stream.pool().stats().live_bytes), (1024 * 9600 * 120, 9_437_184_000));
+    assert_eq!(sim.bytes_held(), stream.pool().stats().reserved_bytes);
+}
+
+#[test]
+fn a_producer_far_ahead_of_its_consumer_gets_two_buffers_and_no_more() {
+    let (sim, device, [producer, consumer]) = device_of(100_000);
+    let mut output = consumer.alloc::<u8>(1).unwrap();
+    let gate = Gate::on(&consumer).unwrap();
+    for round in 0..50 {
+        let batch = producer.alloc_zeroed::<u8>(1000 * PAGE).unwrap();
+        consumer.copy(&mut output, &batch.slice(..1).unwrap()).unwrap();
+        if round == 1 {
+            producer.synchronize_timeout(std::time::Duration::from_secs(10)).expect("the stages overlap");
+        }
+    }
+    assert!(device.pool().stats().peak_reserved_bytes < (2500 * PAGE) as u64);
+    gate.open().unwrap();
+    assert_eq!(sim.violations(), [""; 0]);
+}
+
+#[test]
+fn old_windows_are_closed_so_that_mappings_stay_bounded() {
+    let (sim, device, [stream, _]) = device_of(400);
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut slots: Vec<_> = (0..5).map(|_| stream.alloc::<u8>(0).unwrap()).collect();
+    while device.pool().stats().pages_moved < 40_000 {
+        let slot = random.usize(..slots.len());
+        slots[slot] = Default::default();
+        slots[slot] = stream.alloc(random.usize(40 * PAGE..78 * PAGE)).unwrap();
+        stream.fill(&mut slots[slot].slice_mut(..8).unwrap(), 1).unwrap();
+    }
+    assert!(sim.resources() < 20_000, "{} resources", sim.resources());
+    assert_eq!(sim.violations(), [""; 0]);
+}
+
+#[test]
+fn a_foreign_capture_is_left_alone() {
+    let (sim, device, [exposed, other]) = device_of(16);
+    let native = exposed.native();
+    let mut kept = exposed.alloc::<u8>(PAGE).unwrap();
+    drop(exposed.alloc_zeroed::<u8>(15 * PAGE).unwrap());
+    sim.set_capturing(native, true);
+
+    assert!(matches!(other.alloc::<u8>(PAGE), Err(Error::OutOfMemory(_))));
+    assert!(matches!(exposed.synchronize(), Err(Error::Capturing { .. })));
+    assert!(matches!(exposed.record(), Err(Error::Capturing { .. })));
+    assert!(matches!(exposed.fill(&mut kept, 0), Err(Error::Capturing { .. })));
+    assert_eq!(device.pool().trim().unwrap(), 0);
+    exposed.foreign(&mut exposed.alloc::<u8>(PAGE).unwrap(), |_, _| ()).unwrap();
+
+    sim.set_capturing(native, false);
+    other.alloc_zeroed::<u8>(PAGE).unwrap();
+    assert_eq!(sim.violations(), [""; 0]);
+}
+
+#[test]
+fn short_lived_streams_reuse_their_slots_and_memory() {
+    let (sim, device, _) = device_of(1000);
+    for _ in 0..20_000 {
+        drop(device.stream().unwrap().alloc::<u8>(10 * PAGE).unwrap());
+    }
+    assert_eq!(sim.bytes_held(), 10 * PAGE as u64);
+}
