@@ -29,7 +29,9 @@ Figures = dict[str, float]
 
 
 def output_of(command: Sequence[object]) -> str:
-    return subprocess.run([str(part) for part in command], check=True, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(
+        [str(part) for part in command], check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
 
 
 def build_player(wheels: Path | None) -> Path:
@@ -45,7 +47,9 @@ def build_player(wheels: Path | None) -> Path:
     torch, rmm, logger = Path(spec.origin).parent, WORK / "librmm", WORK / "rapids_logger"
     includes = [rmm / "include" / "rapids", *(root / "include" for root in (rmm, logger, torch, CUDA))]
     libraries = [rmm / "lib64", logger / "lib64", torch / "lib", CUDA / "lib64"]
-    flags = [f"-I{path}" for path in includes] + [f for path in libraries for f in (f"-L{path}", f"-Wl,-rpath,{path}")]
+    flags = [f"-I{path}" for path in includes] + [
+        f for path in libraries for f in (f"-L{path}", f"-Wl,-rpath,{path}")
+    ]
     links = ["-lrmm", "-lrapids_logger", "-lc10", "-lc10_cuda", "-lcudart", "-pthread"]
     output_of(["g++", "-O3", "-std=c++20", HERE / "play.cpp", "-o", WORK / "play", *flags, *links])
     return WORK / "play"
@@ -110,7 +114,9 @@ def compare_trace(forebay: Path, player: Path, trace: Path) -> None:
         nanoseconds, peer = min(fitting)
         rival = f"{peer}, {nanoseconds:,.0f}: {nanoseconds / ours['warm_ns_per_pair']:.1f}x"
     driver = free["cudaMallocAsync"]
-    first = f"{ours['first_pass_ms']:.0f} / " + (f"{driver['first_pass_ms']:.0f}" if driver else "out of memory")
+    first = f"{ours['first_pass_ms']:.0f} / " + (
+        f"{driver['first_pass_ms']:.0f}" if driver else "out of memory"
+    )
     print_row(trace.stem, summary(ours), *map(summary, free.values()), rival, first)
 
 

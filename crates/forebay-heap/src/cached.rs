@@ -1,16 +1,18 @@
 //! Recently freed small blocks, kept whole so that the next request of their class is one pop.
 
-use crate::class::CLASS_BITS;
+use crate::class::{CLASS_BITS, set_bits_descending};
 use crate::heap::NONE;
 use crate::{Block, BlockId, Heap};
 
 const STACKS: usize = 512;
+const STACKS_IN_GROUP: usize = STACKS / 64;
 /// So few that no two classes share a stack.
 const MOST_SMALL_UNITS: u64 = 1 << 18;
 /// The cache is flushed once it holds a quarter as much as the live small blocks, plus this many of the
 /// largest. Unbounded, it would push new small blocks out into the large free runs.
 const CACHED_WEIGHT: i64 = 4;
 const FREE_ALLOWANCE: i64 = 16;
+const HUGE_IN_SMALLS: u64 = 32;
 
 /// A [`Heap`] behind a cache of small blocks. Small requests are rounded up by at most 1/32;
 /// large ones to the alignment only.
@@ -22,7 +24,8 @@ pub struct CachedHeap {
     finest: u64,
     /// The weighted cached bytes, less the live small bytes and the allowance.
     excess: i64,
-    may_hold_any: bool,
+    /// Bit `n` is set if any of the `n`th group of stacks may hold a block.
+    used_groups: u64,
     /// The tops of stacks of blocks that `heap` sees as taken.
     newest: [u32; STACKS],
     heap: Heap,
@@ -37,7 +40,7 @@ impl CachedHeap {
             small,
             finest: alignment << CLASS_BITS,
             excess: -CACHED_WEIGHT * FREE_ALLOWANCE * small as i64,
-            may_hold_any: false,
+            used_groups: 0,
             newest: [NONE; STACKS],
             heap: Heap::new(alignment),
         }
@@ -81,7 +84,7 @@ impl CachedHeap {
         let node = self.heap.node_mut(id.0);
         node.count = count;
         node.next_in_class = std::mem::replace(&mut self.newest[stack], id.0);
-        self.may_hold_any = true;
+        self.used_groups |= 1 << (stack / STACKS_IN_GROUP);
         self.excess += (CACHED_WEIGHT + 1) * len as i64;
         if self.excess > 0 {
             self.flush();
@@ -99,8 +102,8 @@ impl CachedHeap {
     /// Empties the cache into the heap, and lends the heap out.
     #[inline(never)]
     pub fn flush(&mut self) -> &mut Heap {
-        if std::mem::take(&mut self.may_hold_any) {
-            for newest in self.newest.iter_mut().filter(|newest| **newest != NONE) {
+        for group in set_bits_descending(std::mem::take(&mut self.used_groups)) {
+            for newest in &mut self.newest[group * STACKS_IN_GROUP..][..STACKS_IN_GROUP] {
                 let mut id = std::mem::replace(newest, NONE);
                 while id != NONE {
                     let node = *self.heap.node_mut(id);
@@ -124,6 +127,10 @@ impl CachedHeap {
     // These two stay out of line so that callers inline only the cache.
     #[inline(never)]
     fn take_uncached(&mut self, bytes: u64) -> Option<u32> {
+        // Cached blocks split free runs, at places that depend on history. A huge block needs them whole.
+        if bytes > self.small * HUGE_IN_SMALLS {
+            self.flush();
+        }
         let len = self.block_len(bytes);
         let id = self.heap.take(len)?.id.0;
         self.excess -= if bytes <= self.small { len as i64 } else { 0 };

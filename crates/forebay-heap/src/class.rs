@@ -52,7 +52,7 @@ impl ClassSet {
     }
 }
 
-fn set_bits_descending(mut bits: u64) -> impl Iterator<Item = usize> {
+pub(crate) fn set_bits_descending(mut bits: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let top = bits.checked_ilog2()?;
         bits ^= 1 << top;

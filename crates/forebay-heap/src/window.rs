@@ -1,5 +1,7 @@
 //! A second view of pages, side by side in an order of its own.
 
+use std::ops::Range;
+
 use crate::{FreeRuns, PageMap, Run};
 
 /// One end of a window or block.
@@ -53,7 +55,7 @@ impl Window {
     }
 
     /// From the start of the first page to the end of the last. Empty once every page is removed.
-    pub fn offsets(&self) -> std::ops::Range<u64> {
+    pub fn offsets(&self) -> Range<u64> {
         self.segments.first().map_or(0, |first| first.offset)..self.segments.last().map_or(0, Segment::end)
     }
 
@@ -78,10 +80,11 @@ impl Window {
     }
 
     /// The offset of `len` contiguous bytes whose home addresses are distinct and all free. It is
-    /// the front of the first free stretch that has such a front.
-    pub fn find(&self, free: &FreeRuns, len: u64) -> Option<u64> {
-        let (last, mut start, mut end) = (self.offsets().end, 0, 0);
-        for segment in &self.segments {
+    /// the front of the first free stretch that has such a front. Only the pages within `bounds`, an
+    /// earlier result of [`offsets`](Self::offsets), count.
+    pub fn find(&self, free: &FreeRuns, len: u64, bounds: Range<u64>) -> Option<u64> {
+        let (last, mut start, mut end) = (bounds.end, bounds.start, bounds.start);
+        for segment in self.segments.iter().filter(|segment| bounds.contains(&segment.offset)) {
             if end != segment.offset {
                 (start, end) = (segment.offset, segment.offset);
             }

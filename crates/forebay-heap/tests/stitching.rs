@@ -97,7 +97,7 @@ proptest! {
             prop_assert_eq!(bytes(window.free_edge(&free_runs(&after, top), side)), expected);
         }
 
-        let found = window.find(&free_runs(&after, top), len);
+        let found = window.find(&free_runs(&after, top), len, window.offsets());
         prop_assert_eq!(found, homes.windows(len as usize).position(usable).map(|offset| offset as u64));
         if let Some(offset) = found {
             let expected: Vec<u64> = homes[offset as usize..][..len as usize].iter().flatten().copied().collect();
@@ -112,6 +112,6 @@ fn a_page_that_both_opens_and_closes_a_window_never_gives_one_byte_twice() {
     let (window, offset) = Window::over(&[run(5, 12), run(0, 3)], &pages);
     assert_eq!((offset, window.offsets()), (5, 0..20));
     let everything: FreeRuns = [run(0, top)].into_iter().collect();
-    assert_eq!(window.find(&everything, 12), Some(0));
-    assert_eq!(window.find(&everything, 13), None);
+    assert_eq!(window.find(&everything, 12, 0..20), Some(0));
+    assert_eq!(window.find(&everything, 13, 0..20), None);
 }

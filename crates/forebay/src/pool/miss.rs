@@ -264,6 +264,7 @@ impl PoolCore {
             return Ok(shard.take_from(&mut state, bytes).expect("the run just given fits"));
         };
         held.without(books.windows.occupy(start, len)).iter().for_each(|rest| heap.give(rest, count));
+        state.has_used_windows = true;
         shard.count_allocation(&mut state, bytes);
         Ok(Placed { id: IN_WINDOW, start, count })
     }

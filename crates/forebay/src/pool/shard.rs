@@ -40,11 +40,13 @@ pub(super) struct ShardState {
     /// Its counts are on this shard's timeline.
     pub(super) heap: CachedHeap,
     pub(super) parked: Vec<Parked>,
+    /// Since the shard was last empty.
+    pub(super) has_used_windows: bool,
     keep_alive: Option<Arc<PoolCore>>,
 }
 
 /// A freed block that the heap cannot take back by itself, because it lies in a window or another
-/// stream may still use it. The next miss settles it.
+/// stream may still use it. The next miss settles it, if nothing does before.
 pub(super) struct Parked {
     pub(super) id: BlockId,
     pub(super) start: u64,
@@ -63,6 +65,7 @@ impl Shard {
             state: BiasedLock::new(ShardState {
                 heap: pool.sizes.new_heap(),
                 parked: Vec::new(),
+                has_used_windows: false,
                 keep_alive: None,
             }),
             thread: AtomicUsize::new(0),
@@ -124,6 +127,16 @@ impl Shard {
         self.allocations.store(self.allocations.load(Relaxed) + 1, Relaxed);
     }
 
+    #[inline(always)]
+    fn count_free(&self, locked: &mut ShardState, bytes: u64) {
+        let live = self.live() - bytes;
+        self.live.store(live, Relaxed);
+        // The next job then starts from the same heap as the last did, and can use the same windows.
+        if live == 0 && std::mem::take(&mut locked.has_used_windows) {
+            locked.heap.flush();
+        }
+    }
+
     #[cold]
     fn take_slowly(&self, bytes: u64) -> Result<Placed> {
         self.timeline.driver.permit("allocate")?;
@@ -170,7 +183,7 @@ impl Shard {
                     #[inline(always)]
                     |state| {
                         state.heap.free(id, bytes, count);
-                        this.live.store(this.live() - bytes, Relaxed);
+                        this.count_free(state, bytes);
                     },
                 )
             };
@@ -195,7 +208,7 @@ impl Shard {
         others: OtherUses,
     ) {
         // SAFETY: the live block keeps the shard alive until the lock is let go, and the last block
-        // keeps it through `last_owner`.
+        // keeps it through `owners`.
         let this = unsafe { shard.as_ref() };
         if this.timeline.driver.generation.is_parent() {
             return;
@@ -205,6 +218,9 @@ impl Shard {
         let mut stamps: Stamps = elsewhere.iter().map(|stamp| this.context.past_unseen_work(stamp)).collect();
         stamps.retain(|stamp| !this.context.is_known_complete(stamp));
 
+        // Settling a window's block at once makes later placement depend on the live blocks alone, so
+        // that a load that repeats finds its windows again. A drop must not wait for the books, though.
+        let pool = (id == IN_WINDOW).then(|| this.pool.upgrade()).flatten();
         let mut state = this.state.lock_as_user();
         if stamps.is_empty() && id != IN_WINDOW {
             state.heap.free(id, bytes, count);
@@ -212,11 +228,14 @@ impl Shard {
             stamps.add(this.timeline.stamp(count));
             state.parked.push(Parked { id, start, bytes, stamps });
         }
-        this.live.store(this.live() - bytes, Relaxed);
-        let last_owner = state.keep_alive.take_if(|_| this.live() == 0);
+        if let Some(mut books) = pool.as_ref().and_then(|pool| pool.books.try_lock()) {
+            books.settle(&this.context, this.timeline.slot, &mut state);
+        }
+        this.count_free(&mut state, bytes);
+        let owners = (pool, state.keep_alive.take_if(|_| this.live() == 0));
         drop(state);
-        if let Some(pool) = last_owner {
-            Arc::clone(&pool.context.driver).dispose(move || drop(pool));
+        if let (Some(pool), _) | (_, Some(pool)) = &owners {
+            Arc::clone(&pool.context.driver).dispose(move || drop(owners));
         }
     }
 

@@ -4,6 +4,7 @@
 //! repeats itself soon finds every shape it needs with no driver call. A window can also grow at either
 //! edge, so a new shape often needs only some of its pages mapped.
 
+use std::ops::Range;
 use std::time::Instant;
 
 use forebay_hal::Address;
@@ -22,8 +23,6 @@ const MARGIN_IN_SPANS: u64 = 4;
 
 #[derive(Default)]
 pub(super) struct Windows {
-    /// Oldest first. A search then gives the same answer however many windows have been added since,
-    /// so a load that repeats is placed as it was the last time, and moves nothing.
     all: Vec<Mapped>,
     clock: u64,
 }
@@ -34,6 +33,8 @@ struct Mapped {
     start: u64,
     capacity: u64,
     layout: Window,
+    /// The clock at each time that pages were added, and the layout's offsets just after.
+    stages: Vec<(u64, Range<u64>)>,
     mappings: usize,
     live_blocks: usize,
     /// Of the blocks that have been freed here.
@@ -62,11 +63,27 @@ impl Mapped {
 
 impl Windows {
     /// An address at which `len` bytes of `free` are already mapped side by side, and those bytes.
+    ///
+    /// The place that was mapped earliest wins. The answer then stays the same however much has been
+    /// mapped since, so a load that repeats is placed as it was the last time, and moves nothing.
     pub(super) fn find(&self, free: &FreeRuns, len: u64) -> Option<(u64, Vec<Run>)> {
-        self.all.iter().find_map(|window| {
-            let offset = window.layout.find(free, len)?;
-            Some((window.start + offset, window.layout.pieces(offset, len)))
-        })
+        let mut best: Option<(u64, &Mapped, u64)> = None;
+        for window in &self.all {
+            let is_earlier = |clock: u64| best.is_none_or(|(found, ..)| clock < found);
+            let found_in = |(clock, bounds): &(u64, Range<u64>)| {
+                Some((*clock, window, window.layout.find(free, len, bounds.clone())?))
+            };
+            // Each stage contains those before it, so most windows are ruled out by their last.
+            if is_earlier(window.stages[0].0) && window.stages.last().and_then(found_in).is_some() {
+                best = window
+                    .stages
+                    .iter()
+                    .take_while(|(clock, _)| is_earlier(*clock))
+                    .find_map(found_in)
+                    .or(best);
+            }
+        }
+        best.map(|(_, window, offset)| (window.start + offset, window.layout.pieces(offset, len)))
     }
 
     /// The longest edge of `free` that is shorter than `len` and has `room` addresses beyond it.
@@ -123,6 +140,7 @@ impl Windows {
             return Err(error);
         }
         window.layout.merge(added);
+        window.stages.push((self.clock, window.layout.offsets()));
         window.mappings += moved;
         backing.counters.note_moves(moved as u64, began.elapsed());
         Ok((window.start + block, moved as u64))
