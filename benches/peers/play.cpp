@@ -148,7 +148,7 @@ template <class Peer>
         check(cudaSetDevice(0));
         return time_trace(peer, trace, warmed_up);
       } catch (const std::exception& error) {
-        // run.py counts only a want of memory as a result, by this message.
+        // pool.py counts only a want of memory as a result, by this message.
         std::cerr << error.what() << std::endl;
         finish("null");
       }

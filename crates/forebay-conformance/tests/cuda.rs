@@ -5,7 +5,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use forebay::{Device, Error, NativeStream, Pool, PoolOptions};
+use forebay::{Device, Error, Layout, NativeStream, Pool, PoolOptions};
 use forebay_conformance::Gate;
 
 const PER_THREAD: NativeStream = NativeStream(2);
@@ -137,4 +137,26 @@ fn reserved_bytes_agree_with_the_drivers_count_up_to_a_full_device() {
     drop((buffers, large, wrong));
     pool.trim().unwrap();
     assert!(free().abs_diff(before) <= 4 << 20, "{} bytes were not given back", before - free());
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn copies_of_more_than_2_to_the_32_elements_are_right() {
+    const ROWS: usize = 65_537;
+    const COLUMNS: usize = 65_539;
+    let stream = Device::open("cuda:0").unwrap().stream().unwrap();
+    let cycle = Vec::from_iter((0..2 * COLUMNS).map(|index| (index % 251) as u8));
+    // Row `r` is the cycle from `r` on, so a transposed row is too.
+    let is_right = |bytes: &[u8], len: usize| {
+        bytes.chunks(len).enumerate().all(|(r, row)| row == &cycle[r % 251..][..len])
+    };
+    let mut host: Vec<u8> = Vec::with_capacity(ROWS * COLUMNS);
+    (0..ROWS).for_each(|r| host.extend_from_slice(&cycle[r % 251..][..COLUMNS]));
+    let (source, mut transposed) = (stream.upload(&host).unwrap(), stream.alloc::<u8>(host.len()).unwrap());
+    let from = Layout::row_major(&[ROWS, COLUMNS]).permuted(&[1, 0]).unwrap();
+    stream.copy_shaped(&mut transposed, &Layout::row_major(&[COLUMNS, ROWS]), &source, &from).unwrap();
+    stream.download_into(&mut host, &transposed).unwrap();
+    assert!(is_right(&host, ROWS));
+    stream.copy(&mut transposed, &source).unwrap();
+    assert!(is_right(&stream.download(&transposed).unwrap(), COLUMNS));
 }

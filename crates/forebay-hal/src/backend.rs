@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    Address, EventHandle, MemoryInfo, NativeStream, PageHandle, Pattern, Priority, Properties, Result,
-    StreamHandle,
+    Address, Advice, ChunkExport, Coherence, Error, EventHandle, Location, MemoryInfo, MemoryKind,
+    NativeStream, PageHandle, Pattern, Piece, Priority, Properties, Result, ShapedCopy, StreamHandle,
 };
 
 /// Host work in a stream. It does not unwind and does not call the back end.
@@ -17,7 +17,8 @@ pub type Callback = Box<dyn FnOnce() + Send>;
 ///
 /// The caller of each `unsafe` method promises that:
 /// - handles came from this back end and have not been given back;
-/// - byte counts are not zero, and each range lies in one chunk or in mapped pages;
+/// - byte counts are not zero, and each range lies in one chunk, in one registered or imported range,
+///   or in mapped pages, or anywhere if the device shares the host's memory;
 /// - no two accesses to a byte, one of them a write, are left unordered;
 /// - memory is given back only after all work on it has completed.
 ///
@@ -25,7 +26,7 @@ pub type Callback = Box<dyn FnOnce() + Send>;
 /// Safe code relies on an implementation to run each stream's work in order, to honour every wait,
 /// to report nothing complete early, and to return memory that is initialised and nobody else's.
 #[expect(clippy::missing_safety_doc, reason = "one contract, stated above, covers every method")]
-pub unsafe trait Backend: Send + Sync {
+pub unsafe trait Backend: std::any::Any + Send + Sync {
     /// What the device is.
     fn properties(&self) -> &Properties;
     /// Free and total memory.
@@ -33,10 +34,34 @@ pub unsafe trait Backend: Send + Sync {
     /// Waits for all work on the device, including work that others queued.
     fn synchronize_device(&self) -> Result<()>;
 
-    /// Allocates a chunk.
-    fn allocate(&self, bytes: u64) -> Result<Address>;
+    /// Allocates a chunk of any kind but pageable.
+    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Address>;
     /// Frees a whole chunk. May wait for the whole device.
-    unsafe fn free(&self, chunk: Address, bytes: u64) -> Result<()>;
+    unsafe fn free(&self, kind: MemoryKind, chunk: Address, bytes: u64) -> Result<()>;
+    /// Whether chunks of `kind` are at least this coherent.
+    fn is_coherent(&self, kind: MemoryKind, coherence: Coherence) -> bool {
+        coherence == Coherence::Coarse || kind != MemoryKind::Device || self.properties().shares_host_memory
+    }
+    /// Pins writable host memory that overlaps nothing pinned. The device addresses it as the host does.
+    unsafe fn register(&self, start: Address, bytes: u64) -> Result<()>;
+    /// Undoes one [`register`](Self::register). May wait for the whole device.
+    unsafe fn unregister(&self, start: Address, bytes: u64) -> Result<()>;
+    /// Sets or unsets a hint about managed memory.
+    unsafe fn advise(&self, start: Address, bytes: u64, advice: Advice, set: bool) -> Result<()>;
+    /// Queues moving managed memory.
+    unsafe fn prefetch(&self, stream: StreamHandle, start: Address, bytes: u64, to: Location) -> Result<()>;
+    /// Names a whole device chunk for other processes.
+    unsafe fn export_chunk(&self, _chunk: Address) -> Result<ChunkExport> {
+        Err(Error::failed("export", "this back end cannot share its memory; use a shared space"))
+    }
+    /// Maps a chunk that another process exported and keeps alive.
+    unsafe fn import_chunk(&self, _export: &ChunkExport) -> Result<Address> {
+        Err(Error::failed("import", "this back end cannot map another process's device memory"))
+    }
+    /// Undoes one [`import_chunk`](Self::import_chunk).
+    unsafe fn close_import(&self, _chunk: Address) -> Result<()> {
+        Err(Error::failed("close an import", "this back end has none"))
+    }
     /// Present exactly when [`Properties::page_granule`] is.
     fn paging(&self) -> Option<&dyn Paging>;
 
@@ -74,7 +99,7 @@ pub unsafe trait Backend: Send + Sync {
     /// The time between two timed events that have completed. `None` if `end` came first.
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>>;
 
-    /// Copies from the host in stream order, and is finished with `source` on return.
+    /// Copies from any host memory in stream order, and is finished with `source` on return.
     unsafe fn upload(&self, stream: StreamHandle, destination: Address, source: &[u8]) -> Result<()>;
     /// Writes `bytes` at `destination` in stream order, and has finished on return.
     unsafe fn download(
@@ -92,6 +117,35 @@ pub unsafe trait Backend: Send + Sync {
         source: Address,
         bytes: u64,
     ) -> Result<()>;
+    /// Queues a copy that writes no byte twice, and none that it reads.
+    unsafe fn copy_shaped(&self, stream: StreamHandle, copy: &ShapedCopy) -> Result<()>;
+    /// Queues many copies, none of which writes a byte that any touches elsewhere. `table` lies in a
+    /// pinned chunk, and stays unchanged until they have completed.
+    unsafe fn copy_pieces(&self, stream: StreamHandle, table: &[Piece]) -> Result<()>;
+    /// Queues a copy between this device and `peer`, which holds the source if `is_pull` and otherwise
+    /// the destination. Returns `false`, with nothing queued, if the two have no direct link.
+    unsafe fn copy_with_peer(
+        &self,
+        _stream: StreamHandle,
+        _peer: &dyn Backend,
+        _piece: Piece,
+        _is_pull: bool,
+    ) -> Result<bool> {
+        Ok(false)
+    }
+    /// For benchmarks: the time that the driver's own call takes to allocate pinned memory.
+    fn time_native_pinning(&self, bytes: u64) -> Result<Duration> {
+        let start = std::time::Instant::now();
+        let (chunk, time) = (self.allocate(MemoryKind::Pinned, bytes)?, start.elapsed());
+        // SAFETY: the chunk is new and unused.
+        unsafe { self.free(MemoryKind::Pinned, chunk, bytes) }.map(|()| time)
+    }
+    /// For benchmarks: queues the driver's own best way to copy `pieces`, and returns its name. Their
+    /// sources may be pageable on a real device, and stay unchanged until the copies have completed.
+    unsafe fn copy_batch_natively(&self, stream: StreamHandle, pieces: &[Piece]) -> Result<&'static str> {
+        // SAFETY: the caller's promise.
+        unsafe { copy_one_by_one(self, stream, pieces) }
+    }
     /// Queues a fill. `destination` and `bytes` are multiples of the pattern's width.
     unsafe fn fill(
         &self,
@@ -110,6 +164,18 @@ pub unsafe trait Backend: Send + Sync {
         bytes: u64,
         pattern: Pattern,
     ) -> Result<()>;
+}
+
+/// # Safety
+/// As [`Backend::copy_batch_natively`].
+pub(crate) unsafe fn copy_one_by_one(
+    backend: &(impl Backend + ?Sized),
+    stream: StreamHandle,
+    pieces: &[Piece],
+) -> Result<&'static str> {
+    // SAFETY: the caller's promise.
+    let copy = |piece: &Piece| unsafe { backend.copy(stream, piece.to, piece.from, piece.bytes) };
+    pieces.iter().try_for_each(copy).map(|()| "a loop of copies")
 }
 
 /// Virtual memory: physical pages that can be mapped at any number of addresses.

@@ -4,19 +4,24 @@
 //! in the `forebay` crate.
 
 mod backend;
+pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod error;
 mod handles;
 pub mod host;
+mod memory;
 mod properties;
+mod shape;
 
 use std::sync::Arc;
 
 pub use backend::{Backend, Callback, Paging};
 pub use error::{Error, ErrorKind, Result};
 pub use handles::{Address, EventHandle, NativeStream, PageHandle, Pattern, Priority, StreamHandle};
+pub use memory::{Advice, ChunkExport, Coherence, Location, MemoryKind};
 pub use properties::{MemoryInfo, Properties};
+pub use shape::{Axis, MOST_AXES, Piece, ShapedCopy, Unit};
 
 /// A kind of device, such as CUDA, and how to find its devices.
 #[derive(Clone, Copy, Debug)]
@@ -37,3 +42,13 @@ pub const FAMILIES: &[Family] = &[
     cuda::FAMILY,
     host::FAMILY,
 ];
+
+#[doc(hidden)]
+pub fn knob(name: &str, default: u64) -> u64 {
+    static K: std::sync::LazyLock<std::collections::HashMap<String, u64>> = std::sync::LazyLock::new(|| {
+        std::env::vars()
+            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
+            .collect()
+    });
+    if K.is_empty() { default } else { K.get(name).copied().unwrap_or(default) }
+}

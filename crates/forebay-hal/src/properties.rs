@@ -17,6 +17,12 @@ pub struct Properties {
     pub page_granule: Option<u64>,
     /// Whether an [`Address`](crate::Address) is a pointer that kernels can use.
     pub has_pointers: bool,
+    /// Whether the device's memory is the host's, so that each can use all of it.
+    pub shares_host_memory: bool,
+    /// Whether the driver copies pageable memory as fast as pinned memory, so that staging gains nothing.
+    pub copies_pageable_directly: bool,
+    /// Whether it has managed memory that the host may touch while other work runs.
+    pub has_managed_memory: bool,
 }
 
 /// A device's memory by the driver's own count, all processes included.

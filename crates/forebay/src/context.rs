@@ -10,6 +10,7 @@ use crate::driver::{Driver, log_failure};
 use crate::order::{Stamp, Stamps, Timeline};
 use crate::pool::{PoolCore, WeakPool};
 use crate::slots::{MOST_SLOTS, Slot, SlotTable};
+use crate::transfer::Staging;
 use crate::{Error, Result};
 
 pub(crate) struct Context {
@@ -18,6 +19,7 @@ pub(crate) struct Context {
     /// Slots whose streams have been dropped, oldest first.
     closed_slots: Mutex<Vec<Slot>>,
     pools: Mutex<Vec<Weak<PoolCore>>>,
+    pub(crate) staging: Staging,
     pub(crate) default_pool: Mutex<WeakPool>,
     /// Spares every wait a look at the pools until one of them has a retention.
     pub(crate) has_retention: AtomicBool,
@@ -25,8 +27,10 @@ pub(crate) struct Context {
 
 impl Context {
     pub(crate) fn new(driver: Driver) -> Arc<Self> {
+        let driver = Arc::new(driver);
         Arc::new(Self {
-            driver: Arc::new(driver),
+            staging: Staging::new(Arc::clone(&driver)),
+            driver,
             timelines: SlotTable::default(),
             closed_slots: Mutex::default(),
             pools: Mutex::default(),
@@ -105,6 +109,13 @@ impl Context {
             Err(Error::Capturing { .. } | Error::Unreachable { .. }) => Ok(()),
             waited => waited,
         })
+    }
+
+    /// Blocks until `stamps` have completed, even if that takes a wait for the whole device.
+    pub(crate) fn synchronize_surely(&self, stamps: &Stamps) -> Result<()> {
+        let waited =
+            stamps.iter().try_for_each(|stamp| self.timeline(stamp.slot).synchronize_to(stamp.count));
+        waited.or_else(|_| self.synchronize_device())
     }
 
     pub(crate) fn synchronize_device(&self) -> Result<()> {

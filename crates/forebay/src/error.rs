@@ -81,7 +81,7 @@ pub struct OutOfMemory {
     pub reserved: u64,
     /// The pool's limit, if it has one.
     pub limit: Option<u64>,
-    /// The device's memory by the driver's count, if it would say.
+    /// The device's memory by the driver's count, if the pool draws on that.
     pub device_memory: Option<crate::MemoryInfo>,
     /// The driver's refusal, if it was asked and refused.
     pub cause: Option<forebay_hal::Error>,

@@ -30,6 +30,7 @@ mod order;
 mod pool;
 mod process;
 mod slots;
+mod space;
 mod stream;
 mod transfer;
 
@@ -38,9 +39,14 @@ pub use device::Device;
 pub use discovery::{Choice, DeviceInfo, Listing};
 pub use error::{Error, OutOfMemory, Result};
 pub use event::Event;
-pub use forebay_hal::{Address, MemoryInfo, NativeStream, Priority, Properties};
+pub use forebay_hal::cpu::HostPages;
+pub use forebay_hal::{
+    Address, Advice, Coherence, Location, MemoryInfo, MemoryKind, NativeStream, Priority, Properties,
+};
 pub use foreign::Uses;
-pub use memory::{AsView, AsViewMut, Buffer, View, ViewMut};
+pub use memory::{AsView, AsViewMut, Buffer, Export, View, ViewMut};
 pub use pool::{Pool, PoolOptions, PoolStats};
 pub use process::Barrier;
+pub use space::{ChunkSource, Region, Space};
 pub use stream::{Stream, StreamOptions};
+pub use transfer::{Batch, ConvertTo, Destination, Layout, Source};

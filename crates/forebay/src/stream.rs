@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use forebay_hal::{Backend, StreamHandle};
 
+use crate::MemoryKind;
 use crate::driver::{Driver, log_failure};
-use crate::memory::Use;
+use crate::memory::{Home, Use};
 use crate::order::{Stamps, Timeline, wait_within};
 use crate::pool::Shard;
 use crate::process::as_callback;
@@ -27,7 +28,7 @@ pub struct StreamOptions {
 /// Calls return once their work is queued, unless they say that they wait. Any thread may use a
 /// stream. Dropping it does not wait, and its queued work still runs.
 pub struct Stream {
-    shard: Arc<Shard>,
+    pub(crate) shard: Arc<Shard>,
     pub(crate) timeline: Arc<Timeline>,
     pub(crate) handle: StreamHandle,
     is_adopted: bool,
@@ -111,6 +112,31 @@ impl Stream {
         self.timeline.wait_for_mark(event.slot, &event.mark)
     }
 
+    /// Runs `work`, whose operations on `side` follow all that is queued here so far. Whatever is queued
+    /// here afterwards follows them, even if `work` fails or panics.
+    ///
+    /// ```
+    /// # let device = forebay::Device::best()?;
+    /// # let (main, side) = (device.stream()?, device.stream()?);
+    /// # let (source, mut own, mut others) = (main.upload(&[1u8; 8])?, main.alloc(4)?, main.alloc(4)?);
+    /// main.fork_join(&side, || {
+    ///     side.copy(&mut own, &source.slice(..4)?)?;
+    ///     main.copy(&mut others, &source.slice(4..)?)
+    /// })?;
+    /// # Ok::<(), forebay::Error>(())
+    /// ```
+    pub fn fork_join<R, E: From<Error>>(
+        &self,
+        side: &Stream,
+        work: impl FnOnce() -> Result<R, E>,
+    ) -> Result<R, E> {
+        side.wait(&self.record()?)?;
+        let outcome = catch_unwind(AssertUnwindSafe(work));
+        let joined = side.record().and_then(|end| self.wait(&end)).or_else(|_| side.synchronize());
+        let result = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        Ok(joined.map(|()| result)?)
+    }
+
     /// Whether all queued work has completed. It does not block.
     pub fn is_idle(&self) -> Result<bool> {
         self.timeline.require_not_capturing(self.handle)?;
@@ -119,8 +145,11 @@ impl Stream {
 
     /// Waits for all queued work.
     pub fn synchronize(&self) -> Result<()> {
-        self.timeline.require_not_capturing(self.handle)?;
-        self.timeline.synchronize(self.handle)?;
+        self.driver().permit("wait for a stream")?;
+        if self.timeline.may_be_busy() {
+            self.timeline.require_not_capturing(self.handle)?;
+            self.timeline.synchronize(self.handle)?;
+        }
         self.after_wait()
     }
 
@@ -175,23 +204,44 @@ impl Stream {
         }
     }
 
+    /// As [`enqueue`](Self::enqueue), for a call that also waits for the stream.
+    pub(crate) fn run_to_completion(
+        &self,
+        operation: &'static str,
+        bytes: u64,
+        uses: &[Use<'_>],
+        call: impl FnOnce(&dyn Backend) -> forebay_hal::Result<()>,
+    ) -> Result<()> {
+        self.timeline.require_not_capturing(self.handle)?;
+        let (ordered, count) = (self.order(operation, uses)?, self.timeline.count_so_far());
+        self.driver().call(format_args!("{operation} {bytes} bytes"), call)?;
+        self.timeline.note_completed(count);
+        ordered.completed();
+        Ok(())
+    }
+
     /// Makes this stream wait for what `uses` must follow. Queue the work, then drop the result.
     pub(crate) fn order<'a>(&'a self, operation: &'static str, uses: &'a [Use<'a>]) -> Result<Ordered<'a>> {
         self.driver().permit(operation)?;
         let mut stamps = Stamps::default();
         for (used, home) in with_homes(uses) {
-            self.driver().require_same(operation, &home.driver)?;
-            used.span.block.usage.dependencies(home.slot, self.timeline.slot, &used.access(), &mut stamps);
+            self.driver().require_same(operation, &home.timeline.driver)?;
+            used.span.block.usage.dependencies(
+                home.timeline.slot,
+                self.timeline.slot,
+                &used.access(),
+                &mut stamps,
+            );
         }
         let waited = self.device.context.order_after(&self.timeline, &stamps)?;
         Ok(Ordered { timeline: &self.timeline, uses, waited })
     }
 }
 
-/// The uses that touch any memory, each with the timeline that allocated its buffer.
-fn with_homes<'a>(uses: &'a [Use<'a>]) -> impl Iterator<Item = (&'a Use<'a>, &'a Timeline)> {
+/// The uses that touch any memory, each with its buffer's home.
+fn with_homes<'a>(uses: &'a [Use<'a>]) -> impl Iterator<Item = (&'a Use<'a>, &'a Home)> {
     let touching = uses.iter().filter(|used| used.span.bytes > 0);
-    touching.filter_map(|used| Some((used, &*used.span.block.shard()?.timeline)))
+    touching.filter_map(|used| Some((used, used.span.block.home()?)))
 }
 
 /// Stamps its uses when dropped, so that work is covered even if queuing it fails half-way or
@@ -202,12 +252,22 @@ pub(crate) struct Ordered<'a> {
     waited: bool,
 }
 
+impl Ordered<'_> {
+    /// Work that has completed needs no stamp.
+    pub(crate) fn completed(self) {
+        std::mem::forget(self);
+    }
+}
+
 impl Drop for Ordered<'_> {
     fn drop(&mut self) {
         let stamp = self.timeline.stamp(self.timeline.tick());
         let mut is_crossing = false;
         for (used, home) in with_homes(self.uses) {
-            is_crossing |= used.span.block.usage.record(home.slot, &used.access(), stamp, self.waited);
+            is_crossing |=
+                used.span.block.usage.record(home.timeline.slot, &used.access(), stamp, self.waited);
+            // The host is likely to be such a buffer's next user.
+            is_crossing |= home.kind != MemoryKind::Device;
         }
         if is_crossing {
             // Without this event the next user records a later one, which is slower but as safe.

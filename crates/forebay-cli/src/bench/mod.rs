@@ -1,6 +1,10 @@
 //! `forebay bench`
 
+mod batches;
+mod copies;
+mod permutations;
 mod pool;
+mod timing;
 
 use std::path::PathBuf;
 
@@ -15,7 +19,10 @@ use crate::report::{Report, table};
 pub struct Options {
     /// What to time. Default: everything
     group: Option<Group>,
-    /// Write the pool group's loads into this folder as traces, and time nothing
+    /// Time only the transfer cases whose names contain this
+    #[arg(long, value_name = "TEXT")]
+    only: Option<String>,
+    /// Write the pool loads and the batches into this folder as CSV, for other programs, and time nothing
     #[arg(long, value_name = "FOLDER")]
     export_loads: Option<PathBuf>,
 }
@@ -25,6 +32,8 @@ pub struct Options {
 enum Group {
     /// Allocating and freeing
     Pool,
+    /// Uploads, downloads, pinning, batches and permutations
+    Transfer,
 }
 
 #[derive(Serialize)]
@@ -39,14 +48,65 @@ pub struct Row {
     speedup: f64,
 }
 
+impl Row {
+    fn of_times(
+        group: Group,
+        case: &str,
+        unit: &'static str,
+        forebay: f64,
+        baseline: f64,
+        baseline_name: &str,
+    ) -> Self {
+        Self {
+            group,
+            case: case.to_owned(),
+            unit,
+            forebay,
+            baseline,
+            baseline_name: baseline_name.to_owned(),
+            speedup: baseline / forebay,
+        }
+    }
+
+    /// From Forebay's seconds and the baseline's.
+    fn of_latency(case: &str, [forebay, baseline]: [f64; 2], baseline_name: &str) -> Self {
+        Self::of_times(Group::Transfer, case, "us", forebay * 1e6, baseline * 1e6, baseline_name)
+    }
+
+    fn of_bandwidth(case: &str, bytes: usize, seconds: [f64; 2], baseline_name: &str) -> Self {
+        let [forebay, baseline] = seconds.map(|seconds| bytes as f64 / seconds / 1e9);
+        Self { unit: "GB/s", forebay, baseline, ..Self::of_latency(case, seconds, baseline_name) }
+    }
+}
+
+/// Says which cases to run.
+type Filter<'a> = &'a dyn Fn(&str) -> bool;
+
+fn call_name(device: &Device, cuda: &'static str, host: &'static str) -> &'static str {
+    match device.name().split(':').next() {
+        Some("cuda") => cuda,
+        Some("host") => host,
+        _ => "the back end's own call",
+    }
+}
+
 pub fn run(device: &Device, options: &Options) -> Result<Vec<Row>> {
     if let Some(folder) = &options.export_loads {
-        return pool::export_loads(folder).map(|()| Vec::new());
+        return pool::export_loads(folder).and_then(|()| batches::export_loads(folder)).map(|()| Vec::new());
     }
     let mut rows = Vec::new();
     for group in options.group.as_ref().map_or(Group::value_variants(), std::slice::from_ref) {
         rows.extend(match group {
             Group::Pool => pool::run(device)?,
+            Group::Transfer => {
+                let is_wanted = |case: &str| options.only.as_ref().is_none_or(|text| case.contains(text));
+                let parts = [
+                    copies::run(device, &is_wanted)?,
+                    batches::run(device, &is_wanted)?,
+                    permutations::run(device, &is_wanted)?,
+                ];
+                parts.into_iter().flatten().collect()
+            }
         });
     }
     Ok(rows)

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Barrier;
 
 use anyhow::{Result, anyhow};
-use forebay::{Address, Device, Pool, PoolOptions, StreamOptions};
+use forebay::{Address, Device, MemoryKind, Pool, PoolOptions, StreamOptions};
 
-use super::{Group, Row};
+use super::{Group, Row, call_name};
 use crate::player::{Allocator, Player};
 use crate::trace::{Step, Trace, TraceBuilder, write_csv};
 
@@ -96,33 +96,20 @@ impl Allocator for Driver<'_> {
     type Block = Address;
 
     fn allocate(&mut self, step: Step) -> Result<Address> {
-        Ok(self.0.backend().allocate(step.bytes)?)
+        Ok(self.0.backend().allocate(MemoryKind::Device, step.bytes)?)
     }
 
     fn free(&mut self, step: Step, chunk: Address) -> Result<()> {
         // SAFETY: the chunk came from `allocate` with this size, and no work has used it.
-        Ok(unsafe { self.0.backend().free(chunk, step.bytes) }?)
+        Ok(unsafe { self.0.backend().free(MemoryKind::Device, chunk, step.bytes) }?)
     }
 }
 
 pub fn run(device: &Device) -> Result<Vec<Row>> {
-    let baseline_name = match device.name().split(':').next() {
-        Some("cuda") => "cuMemAlloc",
-        Some("host") => "mmap",
-        _ => "the back end's allocation",
-    };
+    let baseline_name = call_name(device, "cuMemAlloc", "mmap");
     let time = |load: &Load| {
         let (forebay, baseline) = (load.time_forebay(device)?, load.time_driver(device)?);
-        let (case, baseline_name) = (load.name.to_owned(), baseline_name.to_owned());
-        Ok(Row {
-            group: Group::Pool,
-            case,
-            unit: "ns/pair",
-            forebay,
-            baseline,
-            baseline_name,
-            speedup: baseline / forebay,
-        })
+        Ok(Row::of_times(Group::Pool, load.name, "ns/pair", forebay, baseline, baseline_name))
     };
     LOADS.iter().map(time).collect()
 }

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Result, anyhow};
-use forebay::{Device, Pool, PoolOptions, Stream, StreamOptions};
+use forebay::{Buffer, Device, HostPages, Pod, Pool, PoolOptions, Space, Stream, StreamOptions};
 
 /// Defines the functions inside it, and lists them in `CASES`.
 macro_rules! cases {
@@ -37,7 +37,10 @@ macro_rules! ensure_fails {
 mod buffers;
 mod ordering;
 mod pools;
+mod shapes;
+mod spaces;
 mod streams;
+mod transfers;
 
 /// One check of a device.
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +61,18 @@ impl Case {
 
 /// Every case.
 pub fn cases() -> impl Iterator<Item = Case> {
-    [buffers::CASES, streams::CASES, ordering::CASES, pools::CASES].into_iter().flatten().copied()
+    [
+        buffers::CASES,
+        streams::CASES,
+        ordering::CASES,
+        pools::CASES,
+        spaces::CASES,
+        transfers::CASES,
+        shapes::CASES,
+    ]
+    .into_iter()
+    .flatten()
+    .copied()
 }
 
 /// The size that cases scale with, so that they move as many pages on every device.
@@ -72,6 +86,39 @@ fn streams_of<const N: usize>(device: &Device, options: PoolOptions) -> Result<(
     let options = StreamOptions { pool: Some(pool.clone()), ..StreamOptions::default() };
     let streams = (0..N).map(|_| device.stream_with(options.clone())).collect::<Result<Vec<_>, _>>()?;
     Ok((pool, streams.try_into().expect("there are N")))
+}
+
+/// A pool of each space that the device has, with room for 48 MiB.
+fn pools_of_every_space(device: &Device) -> Result<Vec<Pool>> {
+    let mut spaces = vec![
+        Space::Device,
+        Space::Pinned,
+        Space::Host(HostPages::default()),
+        Space::File(std::env::temp_dir()),
+    ];
+    spaces.extend(device.properties().has_managed_memory.then_some(Space::Managed));
+    spaces.extend(cfg!(unix).then(|| Space::Shared { name: unique_name(), bytes: 48 << 20 }));
+    spaces.into_iter().map(|space| pool_of(device, space)).collect()
+}
+
+fn pool_of(device: &Device, space: Space) -> Result<Pool> {
+    Ok(Pool::new(device, PoolOptions { name: format!("{space:?}"), space, ..PoolOptions::default() })?)
+}
+
+fn unique_name() -> String {
+    format!("forebay-{:x}", fastrand::u64(..))
+}
+
+fn random_bytes(random: &mut fastrand::Rng, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    random.fill(&mut bytes);
+    bytes
+}
+
+fn buffer_of<T: Pod>(pool: &Pool, stream: &Stream, elements: &[T]) -> Result<Buffer<T>> {
+    let mut buffer = pool.alloc(stream, elements.len())?;
+    stream.upload_into(&mut buffer, elements)?;
+    Ok(buffer)
 }
 
 fn limited(bytes: u64) -> PoolOptions {

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use forebay_hal::cpu::HostPages;
 use forebay_hal::{
     Address, Backend, Callback, Error, EventHandle, MemoryInfo, NativeStream, PageHandle, Paging, Pattern,
     Priority, Properties, Result, StreamHandle,
 };
+use forebay_hal::{Advice, ChunkExport, Location, MemoryKind, Piece, ShapedCopy};
 use parking_lot::MutexGuard;
 
 use super::clock::Moment;
@@ -14,37 +16,45 @@ use super::streams::Work;
 use super::{Sim, State};
 
 /// An address, a length, and whether it is written.
-type Access = (Address, u64, bool);
+pub(super) type Access = (Address, u64, bool);
 
 impl State {
     /// Checks the accesses of a new operation, and queues the work that `make` builds from them.
+    pub(super) fn queue_many(
+        &mut self,
+        handle: StreamHandle,
+        accesses: impl IntoIterator<Item = Access>,
+        make: impl FnOnce(Vec<Extents>) -> Work,
+    ) -> Result<usize, Breach> {
+        let stream = self.streams.find_undisturbed(handle)?;
+        let now = Moment { stream, index: self.streams.end(stream).index + 1 };
+        let mut clock = self.streams.all[stream].clock.clone();
+        clock.join(&self.host);
+        let check = |(Address(start), bytes, writes): Access| {
+            self.memory.access(start..start + bytes, writes, (now, &clock), &mut self.violations)
+        };
+        let extents = accesses.into_iter().map(check).collect::<Result<_, _>>()?;
+        clock.include(now);
+        self.streams.all[stream].clock = clock;
+        self.streams.all[stream].queue.push_back(make(extents));
+        Ok(stream)
+    }
+
     fn queue<const N: usize>(
         &mut self,
         handle: StreamHandle,
         accesses: [Access; N],
         make: impl FnOnce([Extents; N]) -> Work,
     ) -> Result<usize, Breach> {
-        let stream = self.streams.find_undisturbed(handle)?;
-        let now = Moment { stream, index: self.streams.end(stream).index + 1 };
-        let mut clock = self.streams.all[stream].clock.clone();
-        clock.join(&self.host);
-        let mut extents = [const { Extents::new() }; N];
-        for (extents, (Address(start), bytes, writes)) in extents.iter_mut().zip(accesses) {
-            *extents =
-                self.memory.access(start..start + bytes, writes, (now, &clock), &mut self.violations)?;
-        }
-        clock.include(now);
-        self.streams.all[stream].clock = clock;
-        self.streams.all[stream].queue.push_back(make(extents));
-        Ok(stream)
+        self.queue_many(handle, accesses, |extents| make(extents.try_into().expect("one for each access")))
     }
 }
 
-fn on_memory(work: impl FnOnce(&mut Memory) + Send + 'static) -> Work {
+pub(super) fn on_memory(work: impl FnOnce(&mut Memory) + Send + 'static) -> Work {
     Work::OnMemory(Box::new(work))
 }
 
-fn require_multiples(of: u64, values: &[u64]) -> Result<(), Breach> {
+pub(super) fn require_multiples(of: u64, values: &[u64]) -> Result<(), Breach> {
     let is_aligned = values.iter().all(|value| value.is_multiple_of(of));
     is_aligned.then_some(()).ok_or(format!("{values:?} must be multiples of {of}"))
 }
@@ -71,7 +81,7 @@ impl Sim {
     }
 }
 
-// SAFETY: all memory is simulated, and only `download` writes through a pointer.
+// SAFETY: device memory is simulated, and work on pinned memory runs in order.
 unsafe impl Backend for Sim {
     fn properties(&self) -> &Properties {
         &self.properties
@@ -89,14 +99,55 @@ unsafe impl Backend for Sim {
         })
     }
 
-    fn allocate(&self, bytes: u64) -> Result<Address> {
-        self.obtain("allocate", bytes, |memory| {
-            Ok(Address(memory.allocate(bytes, self.properties.chunk_alignment)))
+    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Address> {
+        if kind == MemoryKind::Device {
+            return self.obtain("allocate", bytes, |memory| {
+                Ok(Address(memory.allocate(bytes, self.properties.chunk_alignment)))
+            });
+        }
+        let chunk = self.host_chunks.allocate(bytes, HostPages { huge: false, numa_node: None })?;
+        self.call("allocate", |state| state.memory.pin(chunk, bytes).map(|()| chunk))
+            .inspect_err(|_| self.host_chunks.free(chunk))
+    }
+
+    unsafe fn free(&self, _kind: MemoryKind, chunk: Address, bytes: u64) -> Result<()> {
+        self.give_back("free", |state| {
+            state.memory.free(chunk.0, bytes, &state.host).map(|()| self.host_chunks.free(chunk))
         })
     }
 
-    unsafe fn free(&self, chunk: Address, bytes: u64) -> Result<()> {
-        self.give_back("free", |state| state.memory.free(chunk.0, bytes, &state.host))
+    unsafe fn register(&self, start: Address, bytes: u64) -> Result<()> {
+        self.call("register", |state| state.memory.pin(start, bytes))
+    }
+
+    unsafe fn unregister(&self, start: Address, bytes: u64) -> Result<()> {
+        self.give_back("unregister", |state| state.memory.free(start.0, bytes, &state.host))
+    }
+
+    unsafe fn advise(&self, _start: Address, _bytes: u64, _advice: Advice, set: bool) -> Result<()> {
+        self.call(if set { "set_advice" } else { "unset_advice" }, |_| Ok(()))
+    }
+
+    unsafe fn prefetch(&self, stream: StreamHandle, start: Address, bytes: u64, _to: Location) -> Result<()> {
+        self.call("prefetch", |state| {
+            state.queue(stream, [(start, bytes, false)], |_| on_memory(|_| ())).map(drop)
+        })
+    }
+
+    /// It can be imported only into this same device.
+    unsafe fn export_chunk(&self, chunk: Address) -> Result<ChunkExport> {
+        self.call("export_chunk", |_| Ok(std::array::from_fn(|index| chunk.0.to_ne_bytes()[index % 8])))
+    }
+
+    unsafe fn import_chunk(&self, export: &ChunkExport) -> Result<Address> {
+        let chunk = u64::from_ne_bytes(export.as_chunks().0[0]);
+        self.call("import_chunk", |state| {
+            state.memory.import(chunk, self.properties.chunk_alignment).map(Address)
+        })
+    }
+
+    unsafe fn close_import(&self, chunk: Address) -> Result<()> {
+        self.give_back("close_import", |state| state.memory.close_import(chunk.0, &state.host))
     }
 
     fn paging(&self) -> Option<&dyn Paging> {
@@ -218,6 +269,29 @@ unsafe impl Backend for Sim {
         self.call("copy", |state| {
             state.queue(stream, [(destination, bytes, true), (source, bytes, false)], copy).map(drop)
         })
+    }
+
+    unsafe fn copy_shaped(&self, stream: StreamHandle, copy: &ShapedCopy) -> Result<()> {
+        self.call("copy_shaped", |state| state.queue_shaped(stream, copy))
+    }
+
+    unsafe fn copy_pieces(&self, stream: StreamHandle, table: &[Piece]) -> Result<()> {
+        self.call("copy_pieces", |state| state.queue_pieces(stream, table))
+    }
+
+    /// Its only peer is itself, opened a second time.
+    unsafe fn copy_with_peer(
+        &self,
+        stream: StreamHandle,
+        peer: &dyn Backend,
+        piece: Piece,
+        _is_pull: bool,
+    ) -> Result<bool> {
+        if !std::ptr::addr_eq(self, peer) {
+            return Ok(false);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(stream, piece.to, piece.from, piece.bytes) }.map(|()| true)
     }
 
     unsafe fn fill(

@@ -4,12 +4,16 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use forebay_hal::Address;
 use rangemap::RangeMap;
 
 use super::clock::{Clock, History, Moment};
 
 /// What memory holds before its first write, so that missing initialisation shows.
 const GARBAGE: u8 = 0xA5;
+
+/// Above every real address.
+const FIRST_ADDRESS: u64 = 1 << 58;
 
 /// A breach of the back-end contract, in words.
 pub(super) type Breach = String;
@@ -31,6 +35,8 @@ struct Physical {
     len: u64,
     /// Empty until first used.
     bytes: Vec<u8>,
+    /// Where the bytes are instead, if they are real host memory.
+    on_host: Option<Address>,
     history: RangeMap<u64, History>,
     mappings: u32,
 }
@@ -49,7 +55,7 @@ impl Memory {
 
     /// Ranges are handed out back to back, so that a block that strays across two is caught.
     fn new_addresses(&mut self, bytes: u64, alignment: u64) -> u64 {
-        let start = self.top.max(1 << 32).next_multiple_of(alignment);
+        let start = self.top.max(FIRST_ADDRESS).next_multiple_of(alignment);
         self.top = start + bytes;
         start
     }
@@ -58,7 +64,8 @@ impl Memory {
         let history = RangeMap::from_iter([(0..len, History::default())]);
         self.handles += 1;
         self.held += len;
-        self.physical.insert(self.handles, Physical { len, bytes: Vec::new(), history, mappings: 0 });
+        self.physical
+            .insert(self.handles, Physical { len, bytes: Vec::new(), on_host: None, history, mappings: 0 });
         self.handles
     }
 
@@ -66,8 +73,10 @@ impl Memory {
         let physical =
             self.physical.get(&handle).filter(|physical| physical.len == len && physical.mappings == 0);
         physical.ok_or(format!("released page {handle}, which is unknown, of another size, or mapped"))?;
-        self.physical.remove(&handle);
-        self.held -= len;
+        self.held -= self
+            .physical
+            .remove(&handle)
+            .map_or(0, |physical| if physical.on_host.is_some() { 0 } else { len });
         Ok(())
     }
 
@@ -80,6 +89,32 @@ impl Memory {
     pub(super) fn free(&mut self, start: u64, len: u64, host: &Clock) -> Result<(), Breach> {
         let physical = self.unmap(start, len, true, host)?;
         self.release(physical, len)
+    }
+
+    /// Makes real host memory addressable, as a chunk.
+    pub(super) fn pin(&mut self, start: Address, len: u64) -> Result<(), Breach> {
+        if self.is_any_mapped(start.0, len) {
+            return Err(format!("pinned {start:?} twice"));
+        }
+        let physical = self.create(len);
+        self.held -= len;
+        self.physical(physical).on_host = Some(start);
+        self.insert_mapping(start.0, physical, true);
+        Ok(())
+    }
+
+    /// Maps the chunk at `start` a second time.
+    pub(super) fn import(&mut self, start: u64, alignment: u64) -> Result<u64, Breach> {
+        let chunk = self.mappings.get(&start).filter(|mapping| mapping.is_chunk);
+        let &Mapping { len, physical, .. } =
+            chunk.ok_or(format!("imported {start:#x}, which is not a chunk"))?;
+        let alias = self.new_addresses(len, alignment);
+        self.insert_mapping(alias, physical, false);
+        Ok(alias)
+    }
+
+    pub(super) fn close_import(&mut self, start: u64, host: &Clock) -> Result<(), Breach> {
+        self.unmap(start, self.mappings.get(&start).map_or(0, |mapping| mapping.len), false, host).map(drop)
     }
 
     pub(super) fn reserve(&mut self, len: u64, alignment: u64) -> u64 {
@@ -172,22 +207,28 @@ impl Memory {
         let mut bytes = Vec::new();
         extents
             .iter()
-            .for_each(|(handle, range)| bytes.extend_from_slice(&self.bytes(*handle)[range.clone()]));
+            .for_each(|(handle, range)| bytes.extend_from_slice(self.bytes(*handle, range.clone())));
         bytes
     }
 
     pub(super) fn write(&mut self, extents: &Extents, mut bytes: &[u8]) {
         for (handle, range) in extents {
             let (part, rest) = bytes.split_at(range.len());
-            self.bytes(*handle)[range.clone()].copy_from_slice(part);
+            self.bytes(*handle, range.clone()).copy_from_slice(part);
             bytes = rest;
         }
     }
 
-    fn bytes(&mut self, handle: u64) -> &mut [u8] {
+    fn bytes(&mut self, handle: u64, range: Range<usize>) -> &mut [u8] {
         let physical = self.physical(handle);
+        if let Some(Address(start)) = physical.on_host {
+            // SAFETY: pinned memory stays valid until it is unpinned, which its work has completed before.
+            return unsafe {
+                std::slice::from_raw_parts_mut((start as *mut u8).add(range.start), range.len())
+            };
+        }
         physical.bytes.resize(physical.len as usize, GARBAGE);
-        &mut physical.bytes
+        &mut physical.bytes[range]
     }
 
     fn physical(&mut self, handle: u64) -> &mut Physical {

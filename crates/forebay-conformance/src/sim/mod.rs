@@ -3,6 +3,7 @@
 
 mod backend;
 mod clock;
+mod copies;
 mod memory;
 mod streams;
 
@@ -10,6 +11,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use forebay::Device;
+use forebay_hal::cpu::HostChunks;
 use forebay_hal::{Error, NativeStream, Properties, Result, StreamHandle};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
@@ -40,6 +42,7 @@ pub struct Sim {
     properties: Properties,
     state: Mutex<State>,
     callback_finished: Condvar,
+    host_chunks: HostChunks,
     this: Weak<Sim>,
 }
 
@@ -76,12 +79,16 @@ impl Sim {
             chunk_alignment: 256,
             page_granule: options.granule,
             has_pointers: options.granule.is_some(),
+            shares_host_memory: false,
+            copies_pageable_directly: false,
+            has_managed_memory: options.granule.is_some(),
         };
         let state = Mutex::new(State { random: fastrand::Rng::with_seed(options.seed), ..State::default() });
         Arc::new_cyclic(|this| Sim {
             properties,
             state,
             callback_finished: Condvar::new(),
+            host_chunks: HostChunks::default(),
             this: this.clone(),
         })
     }
@@ -128,7 +135,7 @@ impl Sim {
         state.memory.resources() + state.streams.open() + state.events.len()
     }
 
-    /// Bytes in chunks and pages.
+    /// Bytes in device chunks and pages.
     pub fn bytes_held(&self) -> u64 {
         self.state.lock().memory.held
     }

@@ -1,14 +1,14 @@
 //! The driver calls that the CUDA back end makes, loaded at run time.
 //!
 //! Statuses and enumerations are plain integers, because a newer driver may return values that no
-//! header of today lists. Every symbol here exists from driver 12.0 on.
+//! header of today lists. Every symbol in the table exists from driver 12.0 on.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::LazyLock;
 
 use libloading::Library;
 
-use crate::{Error, Result};
+use crate::{Error, Piece, Result};
 
 /// A context, stream, event, module or function.
 pub(super) type Object = usize;
@@ -18,6 +18,7 @@ pub(super) mod status {
     pub const SUCCESS: u32 = 0;
     pub const OUT_OF_MEMORY: u32 = 2;
     pub const NOT_READY: u32 = 600;
+    pub const PEER_ACCESS_ALREADY_ENABLED: u32 = 704;
     pub const STREAM_CAPTURE_IMPLICIT: u32 = 906;
 }
 
@@ -25,6 +26,9 @@ pub(super) mod attribute {
     pub const MULTIPROCESSOR_COUNT: u32 = 16;
     pub const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
     pub const COMPUTE_CAPABILITY_MINOR: u32 = 76;
+    pub const CONCURRENT_MANAGED_ACCESS: u32 = 89;
+    pub const CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM: u32 = 91;
+    pub const PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES: u32 = 100;
     pub const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: u32 = 102;
 }
 
@@ -39,6 +43,19 @@ pub(super) const MEM_ALLOCATION_TYPE_PINNED: c_uint = 1;
 pub(super) const MEM_LOCATION_TYPE_DEVICE: c_uint = 1;
 pub(super) const MEM_ACCESS_FLAGS_PROT_READWRITE: c_uint = 3;
 pub(super) const MEM_ALLOC_GRANULARITY_MINIMUM: c_uint = 0;
+/// The same bits for `cuMemHostRegister` and `cuMemHostAlloc`.
+pub(super) const MEMHOST_PORTABLE_AND_DEVICEMAP: c_uint = 3;
+pub(super) const MEM_ATTACH_GLOBAL: c_uint = 1;
+pub(super) const IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
+pub(super) const DEVICE_CPU: c_int = -1;
+/// Each is followed by the value that unsets it.
+pub(super) const MEM_ADVISE_SET_READ_MOSTLY: c_uint = 1;
+pub(super) const MEM_ADVISE_SET_PREFERRED_LOCATION: c_uint = 3;
+pub(super) const MEM_ADVISE_SET_ACCESSED_BY: c_uint = 5;
+
+/// `CUipcMemHandle`
+#[repr(C)]
+pub(super) struct IpcHandle(pub crate::ChunkExport);
 
 /// `CUmemLocation`
 #[repr(C)]
@@ -108,7 +125,7 @@ macro_rules! driver_calls {
             $($method: unsafe extern "system" fn($($type),*) -> u32,)*
             /// The process that loaded the driver. A forked child must not call it.
             pub(super) process: u32,
-            _library: Library,
+            library: Library,
         }
 
         #[allow(clippy::too_many_arguments, reason = "the driver's signatures")]
@@ -122,7 +139,7 @@ macro_rules! driver_calls {
                         Error::failed(stringify!($symbol), "missing from the driver; CUDA 12.0 or later is needed")
                     })?,)*
                     process: std::process::id(),
-                    _library: library,
+                    library,
                 })
             }
 
@@ -159,6 +176,21 @@ driver_calls! {
     memory_info = cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     allocate = cuMemAlloc_v2(chunk: *mut DevicePointer, bytes: usize);
     free = cuMemFree_v2(chunk: DevicePointer);
+    allocate_pinned = cuMemHostAlloc(chunk: *mut DevicePointer, bytes: usize, flags: c_uint);
+    free_pinned = cuMemFreeHost(chunk: DevicePointer);
+    register = cuMemHostRegister_v2(start: DevicePointer, bytes: usize, flags: c_uint);
+    unregister = cuMemHostUnregister(start: DevicePointer);
+    allocate_managed = cuMemAllocManaged(chunk: *mut DevicePointer, bytes: usize, flags: c_uint);
+    advise = cuMemAdvise(start: DevicePointer, bytes: usize, advice: c_uint, device: c_int);
+    prefetch = cuMemPrefetchAsync(start: DevicePointer, bytes: usize, device: c_int, stream: Object);
+    export_chunk = cuIpcGetMemHandle(handle: *mut IpcHandle, chunk: DevicePointer);
+    import_chunk = cuIpcOpenMemHandle_v2(chunk: *mut DevicePointer, handle: IpcHandle, flags: c_uint);
+    close_import = cuIpcCloseMemHandle(chunk: DevicePointer);
+    can_access_peer = cuDeviceCanAccessPeer(answer: *mut c_int, device: c_int, peer: c_int);
+    enable_peer_access = cuCtxEnablePeerAccess(peer: Object, flags: c_uint);
+    copy_with_peer = cuMemcpyPeerAsync(
+        to: DevicePointer, to_context: Object, from: DevicePointer, from_context: Object, bytes: usize, stream: Object);
+
     page_granule = cuMemGetAllocationGranularity(bytes: *mut usize, properties: *const PageProperties, option: c_uint);
     reserve_addresses = cuMemAddressReserve(
         start: *mut DevicePointer, bytes: usize, alignment: usize, hint: DevicePointer, flags: u64);
@@ -188,7 +220,7 @@ driver_calls! {
 
     upload = cuMemcpyHtoDAsync_v2(to: DevicePointer, from: *const u8, bytes: usize, stream: Object);
     download = cuMemcpyDtoHAsync_v2(to: *mut u8, from: DevicePointer, bytes: usize, stream: Object);
-    copy = cuMemcpyDtoDAsync_v2(to: DevicePointer, from: DevicePointer, bytes: usize, stream: Object);
+    copy = cuMemcpyAsync(to: DevicePointer, from: DevicePointer, bytes: usize, stream: Object);
     fill_8 = cuMemsetD8Async(to: DevicePointer, value: u8, count: usize, stream: Object);
     fill_16 = cuMemsetD16Async(to: DevicePointer, value: u16, count: usize, stream: Object);
     fill_32 = cuMemsetD32Async(to: DevicePointer, value: u32, count: usize, stream: Object);
@@ -200,6 +232,54 @@ driver_calls! {
         function: Object, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
         block_z: c_uint, shared_bytes: c_uint, stream: Object, arguments: *const *const c_void,
         extra: *const *const c_void);
+}
+
+/// `CUmemcpyAttributes`
+#[repr(C)]
+#[derive(Default)]
+struct CopyAttributes {
+    source_access_order: c_uint,
+    location_hints: [Location; 2],
+    flags: c_uint,
+}
+
+impl Api {
+    /// `None` before driver 13.0, which has no `cuMemcpyBatchAsync` of this form.
+    ///
+    /// # Safety
+    /// As [`Backend::copy_batch_natively`](crate::Backend::copy_batch_natively), with the context current.
+    pub(super) unsafe fn copy_batch(&self, stream: Object, pieces: &[Piece]) -> Option<Status> {
+        type Call = unsafe extern "system" fn(
+            *const u64,
+            *const u64,
+            *const u64,
+            usize,
+            *const CopyAttributes,
+            *const usize,
+            usize,
+            Object,
+        ) -> u32;
+        const CALL: &str = "cuMemcpyBatchAsync_v2";
+        const IN_STREAM_ORDER: c_uint = 1;
+        let column = |field: fn(&Piece) -> u64| pieces.iter().map(field).collect::<Vec<u64>>();
+        let (to, from, bytes) =
+            (column(|piece| piece.to.0), column(|piece| piece.from.0), column(|piece| piece.bytes));
+        let attributes = CopyAttributes { source_access_order: IN_STREAM_ORDER, ..Default::default() };
+        // SAFETY: the type matches `cuda.h`, and the arrays outlive the call.
+        let code = unsafe {
+            self.library.get::<Call>(CALL).ok()?(
+                to.as_ptr(),
+                from.as_ptr(),
+                bytes.as_ptr(),
+                pieces.len(),
+                &attributes,
+                &0,
+                1,
+                stream,
+            )
+        };
+        Some(Status { code, call: CALL })
+    }
 }
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };

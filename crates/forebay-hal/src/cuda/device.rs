@@ -51,6 +51,10 @@ pub(super) fn describe(api: &Api, device: c_int) -> Result<Properties> {
             chunk_alignment: 256,
             page_granule: has_pages.then(|| pages::granule(api, device)).transpose()?,
             has_pointers: true,
+            shares_host_memory: false,
+            copies_pageable_directly: attribute(attribute::PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES)?
+                != 0,
+            has_managed_memory: attribute(attribute::CONCURRENT_MANAGED_ACCESS)? != 0,
         })
     }
 }

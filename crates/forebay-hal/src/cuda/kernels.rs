@@ -1,32 +1,95 @@
 //! The built-in kernels, embedded as PTX because a driver comes with no compiler for their source.
 
-use std::ffi::c_void;
+use std::ffi::{CString, c_void};
 
 use super::api::{Api, Object, output};
-use crate::{Address, Pattern, Result};
+use super::geometry::{BLOCK_THREADS, Geometry, MOST_UNITS, Method, full_tile};
+use crate::{Address, Pattern, Piece, Result, ShapedCopy, Unit};
 
 const PTX: &str = concat!(include_str!("../../kernels/builtin.ptx"), "\0");
-const BLOCK_THREADS: u32 = 256;
-/// Enough blocks to fill a multiprocessor. Kernels stride over the rest.
+/// Enough blocks to fill a multiprocessor.
 const BLOCKS_PER_UNIT: u32 = 8;
+const PIECES_IN_BLOCK: usize = BLOCK_THREADS as usize / 32;
+const UNITS: [(Unit, &str); 7] = [
+    (Unit::Bytes(1), "1"),
+    (Unit::Bytes(2), "2"),
+    (Unit::Bytes(4), "4"),
+    (Unit::Bytes(8), "8"),
+    (Unit::Bytes(16), "16"),
+    (Unit::Widen, "widen"),
+    (Unit::Narrow, "narrow"),
+];
+const METHODS: [(Method, &str); 3] =
+    [(Method::Strided, "strided"), (Method::Tiled, "tiled"), (Method::FullTiled, "full_tiled")];
 
 pub(super) struct Kernels {
     pub(super) module: Object,
     count_differences: Object,
+    copy_pieces: Object,
+    shaped: Vec<((Method, Unit), Object)>,
     most_blocks: u32,
+}
+
+fn argument<T>(value: &T) -> *const c_void {
+    std::ptr::from_ref(value).cast()
+}
+
+/// # Safety
+/// The context is current, and `arguments` begin with what `function` takes.
+unsafe fn launch(
+    api: &Api,
+    stream: Object,
+    function: Object,
+    blocks: u32,
+    arguments: &[*const c_void],
+) -> Result<()> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        api.launch(
+            function,
+            blocks,
+            1,
+            1,
+            BLOCK_THREADS,
+            1,
+            1,
+            0,
+            stream,
+            arguments.as_ptr(),
+            std::ptr::null(),
+        )
+    }
+    .check()
 }
 
 impl Kernels {
     /// # Safety
     /// A context is current.
     pub(super) unsafe fn load(api: &Api, compute_units: u32) -> Result<Self> {
-        // SAFETY: the image and the name end in a zero byte.
+        // SAFETY: the image and the names end in a zero byte.
         unsafe {
             let module = output(|module| api.load_module(module, PTX.as_ptr().cast()))?;
-            let count_differences =
-                output(|function| api.function(function, module, c"count_differences".as_ptr()))
-                    .inspect_err(|_| _ = api.unload_module(module))?;
-            Ok(Self { module, count_differences, most_blocks: compute_units * BLOCKS_PER_UNIT })
+            let find = |name: &str| {
+                let name = CString::new(name).unwrap_or_default();
+                output(|function| api.function(function, module, name.as_ptr()))
+                    .inspect_err(|_| _ = api.unload_module(module))
+            };
+            let mut shaped = Vec::new();
+            for ((method, prefix), (unit, suffix)) in
+                METHODS.into_iter().flat_map(|method| UNITS.map(|unit| (method, unit)))
+            {
+                if method != Method::FullTiled || full_tile(unit).is_some() {
+                    shaped.push(((method, unit), find(&format!("{prefix}_{suffix}"))?));
+                }
+            }
+            let (count_differences, copy_pieces) = (find("count_differences")?, find("copy_pieces")?);
+            Ok(Self {
+                module,
+                count_differences,
+                copy_pieces,
+                shaped,
+                most_blocks: compute_units * BLOCKS_PER_UNIT,
+            })
         }
     }
 
@@ -42,13 +105,29 @@ impl Kernels {
         pattern: Pattern,
     ) -> Result<()> {
         let values = [counter.0, source.0, bytes, pattern.word().into(), pattern.width()];
-        let arguments = values.each_ref().map(|value| std::ptr::from_ref(value).cast::<c_void>());
         let blocks = bytes.div_ceil(16 * u64::from(BLOCK_THREADS)).min(self.most_blocks.into()) as u32;
         // SAFETY: the kernel takes five 64-bit values, and the caller vouches for the memory.
-        unsafe {
-            let (function, extra) = (self.count_differences, std::ptr::null());
-            api.launch(function, blocks, 1, 1, BLOCK_THREADS, 1, 1, 0, stream, arguments.as_ptr(), extra)
-                .check()
-        }
+        unsafe { launch(api, stream, self.count_differences, blocks, &values.each_ref().map(argument)) }
+    }
+
+    /// # Safety
+    /// As [`Backend::copy_shaped`](crate::Backend::copy_shaped), with the context current.
+    pub(super) unsafe fn copy_shaped(&self, api: &Api, stream: Object, copy: &ShapedCopy) -> Result<()> {
+        copy.parts(MOST_UNITS * copy.unit().written()).try_for_each(|part| {
+            let Geometry { method, blocks, indices, tile } = Geometry::of(&part);
+            let kernel = self.shaped.iter().find(|(key, _)| *key == (method, part.unit()));
+            let &(_, kernel) = kernel.expect("each unit has a kernel for each method that it is given");
+            // SAFETY: each of these kernels takes the indices, and some the tile as well.
+            unsafe { launch(api, stream, kernel, blocks, &[argument(&indices), argument(&tile)]) }
+        })
+    }
+
+    /// # Safety
+    /// As [`Backend::copy_pieces`](crate::Backend::copy_pieces), with the context current.
+    pub(super) unsafe fn copy_pieces(&self, api: &Api, stream: Object, table: &[Piece]) -> Result<()> {
+        let (values, blocks) =
+            ([table.as_ptr() as u64, table.len() as u64], table.len().div_ceil(PIECES_IN_BLOCK) as u32);
+        // SAFETY: the kernel takes two 64-bit values, and the device can address the table.
+        unsafe { launch(api, stream, self.copy_pieces, blocks, &values.each_ref().map(argument)) }
     }
 }

@@ -4,7 +4,9 @@ mod api;
 mod context;
 mod device;
 mod events;
+mod geometry;
 mod kernels;
+mod memory;
 mod pages;
 mod streams;
 
@@ -16,11 +18,13 @@ use self::api::{Object, output, status};
 use self::context::Context;
 use self::events::Events;
 use self::kernels::Kernels;
+use self::memory::Pinning;
 use self::streams::native;
 use crate::{
     Address, Backend, Callback, Error, EventHandle, Family, MemoryInfo, NativeStream, Paging, Pattern,
     Priority, Properties, Result, StreamHandle,
 };
+use crate::{Advice, ChunkExport, Location, MemoryKind, Piece, ShapedCopy};
 
 /// The family whose devices are `cuda:0`, `cuda:1` and so on.
 pub const FAMILY: Family = Family {
@@ -33,6 +37,7 @@ pub const FAMILY: Family = Family {
 struct Cuda {
     properties: Properties,
     events: Events,
+    pinning: Pinning,
     /// Loaded on opening, because a load can wait for running work. A driver that cannot compile
     /// PTX fails only the calls that need a kernel.
     kernels: Result<Kernels>,
@@ -48,7 +53,13 @@ impl Cuda {
         // SAFETY: the context is current.
         let kernels =
             context.run_beside_captures(|api| unsafe { Kernels::load(api, properties.compute_units) });
-        Ok(Self { properties, events: Events::default(), kernels, context })
+        Ok(Self {
+            properties,
+            events: Events::default(),
+            pinning: Pinning::of(api, device)?,
+            kernels,
+            context,
+        })
     }
 
     /// Only *work* in the legacy stream is documented to wait for other default streams, so a query
@@ -62,6 +73,10 @@ impl Cuda {
         }
         // SAFETY: the caller's promise.
         unsafe { self.destroy_event(self.record_event(stream, false)?) }
+    }
+
+    fn device_at(&self, location: Location) -> std::ffi::c_int {
+        if location == Location::Host { api::DEVICE_CPU } else { self.context.device }
     }
 
     fn kernels(&self) -> Result<&Kernels> {
@@ -107,16 +122,79 @@ unsafe impl Backend for Cuda {
         self.context.run(|api| unsafe { api.synchronize_context() }.check())
     }
 
-    fn allocate(&self, bytes: u64) -> Result<Address> {
-        // SAFETY: the driver checks the size.
+    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Address> {
+        // SAFETY: the context is current, and the driver checks the size.
         self.context.run_beside_captures(|api| unsafe {
-            output(|chunk| api.allocate(chunk, bytes as usize)).map(Address)
+            match kind {
+                MemoryKind::Device => output(|chunk| api.allocate(chunk, bytes as usize)).map(Address),
+                MemoryKind::Managed => {
+                    output(|chunk| api.allocate_managed(chunk, bytes as usize, api::MEM_ATTACH_GLOBAL))
+                        .map(Address)
+                }
+                MemoryKind::Pinned | MemoryKind::Pageable => self.pinning.allocate(api, bytes),
+            }
         })
     }
 
-    unsafe fn free(&self, chunk: Address, _bytes: u64) -> Result<()> {
-        // SAFETY: the caller passes a live chunk.
-        self.context.run_beside_captures(|api| unsafe { api.free(chunk.0) }.check())
+    unsafe fn free(&self, kind: MemoryKind, chunk: Address, _bytes: u64) -> Result<()> {
+        // SAFETY: the caller passes a live chunk of this kind.
+        self.context.run_beside_captures(|api| unsafe {
+            match kind {
+                MemoryKind::Device | MemoryKind::Managed => api.free(chunk.0).check(),
+                MemoryKind::Pinned | MemoryKind::Pageable => self.pinning.free(api, chunk),
+            }
+        })
+    }
+
+    unsafe fn register(&self, start: Address, bytes: u64) -> Result<()> {
+        // SAFETY: the caller vouches for the range.
+        self.context.run_beside_captures(|api| unsafe { self.pinning.register(api, start, bytes) })
+    }
+
+    unsafe fn unregister(&self, start: Address, _bytes: u64) -> Result<()> {
+        // SAFETY: the caller passes a registered range.
+        self.context.run_beside_captures(|api| unsafe { api.unregister(start.0) }.check())
+    }
+
+    unsafe fn advise(&self, start: Address, bytes: u64, advice: Advice, set: bool) -> Result<()> {
+        let (to_set, location) = match advice {
+            Advice::ReadMostly => (api::MEM_ADVISE_SET_READ_MOSTLY, Location::Device),
+            Advice::PreferredLocation(location) => (api::MEM_ADVISE_SET_PREFERRED_LOCATION, location),
+            Advice::AccessedBy(location) => (api::MEM_ADVISE_SET_ACCESSED_BY, location),
+        };
+        let (advice, device) = (to_set + u32::from(!set), self.device_at(location));
+        // SAFETY: the caller passes managed memory.
+        self.context
+            .run_beside_captures(|api| unsafe { api.advise(start.0, bytes as usize, advice, device) }.check())
+    }
+
+    unsafe fn prefetch(&self, stream: StreamHandle, start: Address, bytes: u64, to: Location) -> Result<()> {
+        // SAFETY: the caller passes managed memory.
+        self.context.run(|api| unsafe {
+            api.prefetch(start.0, bytes as usize, self.device_at(to), native(stream)).check()
+        })
+    }
+
+    unsafe fn export_chunk(&self, chunk: Address) -> Result<ChunkExport> {
+        let mut handle = api::IpcHandle([0; 64]);
+        // SAFETY: the caller passes the start of a live chunk.
+        self.context.run_beside_captures(|api| unsafe { api.export_chunk(&mut handle, chunk.0) }.check())?;
+        Ok(handle.0)
+    }
+
+    unsafe fn import_chunk(&self, export: &ChunkExport) -> Result<Address> {
+        // SAFETY: the caller passes the name of a live chunk.
+        self.context.run_beside_captures(|api| unsafe {
+            output(|chunk| {
+                api.import_chunk(chunk, api::IpcHandle(*export), api::IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+            })
+            .map(Address)
+        })
+    }
+
+    unsafe fn close_import(&self, chunk: Address) -> Result<()> {
+        // SAFETY: the caller passes an imported chunk that no work uses.
+        self.context.run_beside_captures(|api| unsafe { api.close_import(chunk.0) }.check())
     }
 
     fn paging(&self) -> Option<&dyn Paging> {
@@ -266,6 +344,69 @@ unsafe impl Backend for Cuda {
         // SAFETY: the caller vouches for both ranges.
         self.context
             .run(|api| unsafe { api.copy(destination.0, source.0, bytes as usize, native(stream)) }.check())
+    }
+
+    unsafe fn copy_shaped(&self, stream: StreamHandle, copy: &ShapedCopy) -> Result<()> {
+        // SAFETY: the caller vouches for both sides.
+        self.context.run(|api| unsafe { self.kernels()?.copy_shaped(api, native(stream), copy) })
+    }
+
+    unsafe fn copy_pieces(&self, stream: StreamHandle, table: &[Piece]) -> Result<()> {
+        // SAFETY: the caller vouches for the table and its pieces.
+        self.context.run(|api| unsafe { self.kernels()?.copy_pieces(api, native(stream), table) })
+    }
+
+    unsafe fn copy_with_peer(
+        &self,
+        stream: StreamHandle,
+        peer: &dyn Backend,
+        piece: Piece,
+        is_pull: bool,
+    ) -> Result<bool> {
+        let Some(Cuda { context: peer, .. }) = (peer as &dyn std::any::Any).downcast_ref() else {
+            return Ok(false);
+        };
+        let (own, Piece { to, from, bytes }) = (&self.context, piece);
+        let (to_context, from_context) =
+            if is_pull { (own.handle, peer.handle) } else { (peer.handle, own.handle) };
+        // SAFETY: both contexts are retained, and the caller vouches for both ranges.
+        own.run_beside_captures(|api| unsafe {
+            if own.device != peer.device {
+                let can_access = output(|answer| api.can_access_peer(answer, own.device, peer.device))? != 0;
+                let enable = || {
+                    matches!(
+                        api.enable_peer_access(peer.handle, 0).code,
+                        status::SUCCESS | status::PEER_ACCESS_ALREADY_ENABLED
+                    )
+                };
+                if !(can_access && enable()) {
+                    return Ok(false);
+                }
+            }
+            api.copy_with_peer(to.0, to_context, from.0, from_context, bytes as usize, native(stream))
+                .check()
+                .map(|()| true)
+        })
+    }
+
+    fn time_native_pinning(&self, bytes: u64) -> Result<Duration> {
+        // SAFETY: the chunk is new and unused when it is freed.
+        self.context.run_beside_captures(|api| unsafe {
+            let start = std::time::Instant::now();
+            let (chunk, time) =
+                (output(|chunk| api.allocate_pinned(chunk, bytes as usize, 0))?, start.elapsed());
+            api.free_pinned(chunk).check().map(|()| time)
+        })
+    }
+
+    unsafe fn copy_batch_natively(&self, stream: StreamHandle, pieces: &[Piece]) -> Result<&'static str> {
+        // SAFETY: the caller's promise.
+        self.context.run(|api| unsafe {
+            match api.copy_batch(native(stream), pieces) {
+                Some(status) => status.check().map(|()| "cuMemcpyBatchAsync"),
+                None => crate::backend::copy_one_by_one(self, stream, pieces),
+            }
+        })
     }
 
     unsafe fn fill(

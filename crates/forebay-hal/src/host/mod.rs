@@ -1,23 +1,24 @@
 //! The CPU as a device. Each stream is a thread, so streams really run at the same time.
 
-mod memory;
+mod budget;
 #[cfg(target_os = "linux")]
 mod pages;
 mod queue;
 
-use std::slice;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use sysinfo::{CpuRefreshKind, System};
 
-use self::memory::{Budget, Chunks};
+use self::budget::Budget;
 use self::queue::{Point, Queue};
+use crate::cpu::{self, HostChunks, HostPages, Stores};
 use crate::{
     Address, Backend, Callback, Error, EventHandle, Family, MemoryInfo, NativeStream, Paging, Pattern,
     Priority, Properties, Result, StreamHandle,
 };
+use crate::{Advice, Location, MemoryKind, Piece, ShapedCopy};
 
 /// The family whose one device is `host`.
 pub const FAMILY: Family = Family {
@@ -35,20 +36,23 @@ fn describe() -> Properties {
         architecture: std::env::consts::ARCH.to_owned(),
         driver: System::kernel_long_version(),
         compute_units: std::thread::available_parallelism().map_or(1, |threads| threads.get() as u32),
-        total_memory: memory::system_memory().total,
-        chunk_alignment: memory::CHUNK_ALIGNMENT,
+        total_memory: cpu::system_memory().total,
+        chunk_alignment: HostChunks::ALIGNMENT,
         #[cfg(target_os = "linux")]
         page_granule: Some(pages::GRANULE),
         #[cfg(not(target_os = "linux"))]
         page_granule: None,
         has_pointers: true,
+        shares_host_memory: true,
+        copies_pageable_directly: true,
+        has_managed_memory: true,
     }
 }
 
 struct Host {
     properties: Properties,
     budget: Arc<Budget>,
-    chunks: Chunks,
+    chunks: HostChunks,
     #[cfg(target_os = "linux")]
     pages: pages::PageFile,
     /// A destroyed stream stays here until its thread has run the last task.
@@ -64,7 +68,7 @@ impl Host {
             pages: pages::PageFile::create(Arc::clone(&budget))?,
             properties,
             budget,
-            chunks: Chunks::default(),
+            chunks: HostChunks::default(),
             queues: Mutex::default(),
         })
     }
@@ -85,17 +89,10 @@ unsafe fn point<'a>(event: EventHandle) -> &'a Point {
 }
 
 /// # Safety
-/// The range is valid for `'a`, and nothing writes it meanwhile.
-unsafe fn readable<'a>(start: Address, bytes: u64) -> &'a [u8] {
+/// As [`cpu::copy`].
+unsafe fn copy_now(copy: &ShapedCopy) {
     // SAFETY: the caller's promise.
-    unsafe { slice::from_raw_parts(start.0 as *const u8, bytes as usize) }
-}
-
-/// # Safety
-/// The range is valid for `'a`, and nothing else touches it meanwhile.
-unsafe fn writable<'a>(start: Address, bytes: u64) -> &'a mut [u8] {
-    // SAFETY: the caller's promise.
-    unsafe { slice::from_raw_parts_mut(start.0 as *mut u8, bytes as usize) }
+    unsafe { cpu::copy(copy, Stores::for_result(copy.bytes())) };
 }
 
 // SAFETY: one thread runs each queue in order, a point completes only after the tasks before it,
@@ -116,13 +113,36 @@ unsafe impl Backend for Host {
         Ok(())
     }
 
-    fn allocate(&self, bytes: u64) -> Result<Address> {
-        self.budget.spend(bytes, || self.chunks.allocate(bytes))
+    fn allocate(&self, _kind: MemoryKind, bytes: u64) -> Result<Address> {
+        self.budget.spend(bytes, || self.chunks.allocate(bytes, HostPages::default()))
     }
 
-    unsafe fn free(&self, chunk: Address, bytes: u64) -> Result<()> {
+    unsafe fn free(&self, _kind: MemoryKind, chunk: Address, bytes: u64) -> Result<()> {
         self.chunks.free(chunk);
         self.budget.refund(bytes);
+        Ok(())
+    }
+
+    // All memory is equally near to this device, so these four have nothing to do.
+    unsafe fn register(&self, _start: Address, _bytes: u64) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn unregister(&self, _start: Address, _bytes: u64) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn advise(&self, _start: Address, _bytes: u64, _advice: Advice, _set: bool) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn prefetch(
+        &self,
+        _stream: StreamHandle,
+        _start: Address,
+        _bytes: u64,
+        _to: Location,
+    ) -> Result<()> {
         Ok(())
     }
 
@@ -212,7 +232,11 @@ unsafe impl Backend for Host {
         // SAFETY: after the wait, all work that was ordered before this copy has completed.
         unsafe {
             self.synchronize_stream(stream)?;
-            writable(destination, source.len() as u64).copy_from_slice(source);
+            copy_now(&ShapedCopy::flat(Piece {
+                to: destination,
+                from: Address(source.as_ptr() as u64),
+                bytes: source.len() as u64,
+            }));
         }
         Ok(())
     }
@@ -227,7 +251,7 @@ unsafe impl Backend for Host {
         // SAFETY: after the wait, all work that was ordered before this copy has completed.
         unsafe {
             self.synchronize_stream(stream)?;
-            destination.copy_from_nonoverlapping(source.0 as *const u8, bytes as usize);
+            copy_now(&ShapedCopy::flat(Piece { to: Address(destination as u64), from: source, bytes }));
         }
         Ok(())
     }
@@ -239,11 +263,21 @@ unsafe impl Backend for Host {
         source: Address,
         bytes: u64,
     ) -> Result<()> {
-        // SAFETY: the caller keeps both ranges valid, disjoint and ordered until the task has run.
-        unsafe {
-            queue(stream)
-                .push(Box::new(move || writable(destination, bytes).copy_from_slice(readable(source, bytes))))
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.copy_shaped(stream, &ShapedCopy::flat(Piece { to: destination, from: source, bytes })) }
+    }
+
+    unsafe fn copy_shaped(&self, stream: StreamHandle, copy: &ShapedCopy) -> Result<()> {
+        let copy = copy.clone();
+        // SAFETY: the caller keeps both sides valid, disjoint and ordered until the task has run.
+        unsafe { queue(stream).push(Box::new(move || copy_now(&copy))) }
+    }
+
+    unsafe fn copy_pieces(&self, stream: StreamHandle, table: &[Piece]) -> Result<()> {
+        let (table, stores) =
+            (table.to_vec(), Stores::for_result(table.iter().map(|piece| piece.bytes).sum()));
+        // SAFETY: the caller keeps every piece valid, disjoint and ordered until the task has run.
+        unsafe { queue(stream).push(Box::new(move || cpu::copy_pieces(&table, stores))) }
     }
 
     unsafe fn fill(
@@ -254,7 +288,7 @@ unsafe impl Backend for Host {
         pattern: Pattern,
     ) -> Result<()> {
         // SAFETY: the caller keeps the range valid and ordered until the task has run.
-        unsafe { queue(stream).push(Box::new(move || pattern.fill(writable(destination, bytes)))) }
+        unsafe { queue(stream).push(Box::new(move || cpu::fill(destination, bytes, pattern))) }
     }
 
     unsafe fn count_differences(
@@ -269,7 +303,7 @@ unsafe impl Backend for Host {
         unsafe {
             queue(stream).push(Box::new(move || {
                 let counter = counter.0 as *mut u64;
-                *counter = (*counter).wrapping_add(pattern.count_differences(readable(source, bytes)));
+                *counter = (*counter).wrapping_add(cpu::count_differences(source, bytes, pattern));
             }))
         }
     }

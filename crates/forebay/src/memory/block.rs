@@ -6,32 +6,40 @@ use std::ptr::NonNull;
 use forebay_hal::Address;
 use forebay_heap::BlockId;
 
-use crate::order::{Access, Usage};
+use super::Home;
+use super::loan::Loan;
+use crate::Result;
+use crate::order::{Access, Stamps, Usage};
 use crate::pool::{Placed, Shard};
+use crate::slots::Slot;
+
+/// The id of a block whose home is a [`Loan`]. No heap gives out this one.
+pub(crate) const ON_LOAN: BlockId = BlockId(u32::MAX);
 
 pub(crate) struct Block {
     pub(crate) address: Address,
     pub(crate) bytes: u64,
-    /// `None` exactly when `bytes` is zero. A pool keeps its shards until their last block is freed,
-    /// which spares every allocation a reference count.
-    shard: Option<NonNull<Shard>>,
+    /// It points to the whole shard or loan, and is `None` only in a default buffer. A pool keeps its shards
+    /// until their last block is freed, which spares every allocation a reference count.
+    home: Option<NonNull<Home>>,
     id: BlockId,
     /// It moves into the free, which keeps the inlined part of a drop to one call.
     pub(crate) usage: ManuallyDrop<Usage>,
 }
 
-// SAFETY: the pointer is a shared reference to a `Shard`, which is `Sync`.
+// SAFETY: the pointer is a shared reference to a `Shard`, which is `Sync`, or owns a `Loan`, which is
+// `Send` and shares only its `Home`.
 unsafe impl Send for Block {}
 // SAFETY: as above.
 unsafe impl Sync for Block {}
 
 impl Block {
     #[inline]
-    pub(crate) fn empty() -> Self {
+    pub(crate) fn homeless() -> Self {
         Self {
             address: Address(0),
             bytes: 0,
-            shard: None,
+            home: None,
             id: BlockId(0),
             usage: ManuallyDrop::new(Usage::after(0)),
         }
@@ -41,20 +49,33 @@ impl Block {
     /// `shard` has just placed this block for `bytes`, and nothing else will free it.
     #[inline]
     pub(crate) unsafe fn placed(shard: &Shard, bytes: u64, placed: Placed) -> Self {
-        let Placed { id, start, count } = placed;
+        let (Placed { id, start, count }, home) = (placed, Some(NonNull::from(shard).cast()));
+        Self { address: Address(start), bytes, home, id, usage: ManuallyDrop::new(Usage::after(count)) }
+    }
+
+    /// Work that is already queued on the loan's stream may use the memory.
+    pub(super) fn on_loan(loan: Loan, address: Address, bytes: u64) -> Self {
+        let timeline = &loan.home.timeline;
+        let usage = ManuallyDrop::new(Usage::after(timeline.past_unseen_work(timeline.queued())));
         Self {
-            address: Address(start),
+            address,
             bytes,
-            shard: Some(shard.into()),
-            id,
-            usage: ManuallyDrop::new(Usage::after(count)),
+            home: Some(NonNull::from(Box::leak(Box::new(loan))).cast()),
+            id: ON_LOAN,
+            usage,
         }
     }
 
     #[inline]
+    pub(crate) fn home(&self) -> Option<&Home> {
+        // SAFETY: this block is live, so its home is.
+        self.home.map(|home| unsafe { home.as_ref() })
+    }
+
+    /// `None` unless it came from a pool.
     pub(crate) fn shard(&self) -> Option<&Shard> {
-        // SAFETY: this block is live, so its shard is.
-        self.shard.map(|shard| unsafe { shard.as_ref() })
+        // SAFETY: the home of any block that is not on loan is a live shard.
+        self.home.filter(|_| self.id != ON_LOAN).map(|home| unsafe { home.cast().as_ref() })
     }
 
     #[inline]
@@ -66,12 +87,15 @@ impl Block {
 impl Drop for Block {
     #[inline(always)]
     fn drop(&mut self) {
-        // An empty block is never used, so its usage owns nothing.
-        let Some(shard) = self.shard else { return };
-        // SAFETY: the block came from this shard, and neither it nor its usage is touched again.
+        // A homeless block is never used, so its usage owns nothing.
+        let Some(home) = self.home else { return };
+        // SAFETY: the id says what the home is, and neither the block nor its usage is touched again.
         unsafe {
             let (used, others) = ManuallyDrop::take(&mut self.usage).finish();
-            Shard::free(shard, self.id, self.address.0, self.bytes, used, others);
+            if self.id == ON_LOAN {
+                return Loan::end(home.cast(), used, others);
+            }
+            Shard::free(home.cast(), self.id, self.address.0, self.bytes, used, others);
         }
     }
 }
@@ -92,12 +116,12 @@ impl<'a> Span<'a> {
 
     #[inline]
     pub(crate) fn read(self) -> Use<'a> {
-        Use { span: self, writes: false }
+        Use { span: self, writes: false, is_hull: false }
     }
 
     #[inline]
     pub(crate) fn write(self) -> Use<'a> {
-        Use { span: self, writes: true }
+        Use { span: self, writes: true, is_hull: false }
     }
 }
 
@@ -106,12 +130,32 @@ impl<'a> Span<'a> {
 pub struct Use<'a> {
     pub(crate) span: Span<'a>,
     writes: bool,
+    /// Whether the span also covers bytes that the operation has not borrowed.
+    is_hull: bool,
 }
 
 impl Use<'_> {
     #[inline]
     pub(crate) fn access(&self) -> Access {
-        let Span { block, offset, bytes } = self.span;
-        Access { bytes: offset..offset + bytes, is_whole: bytes == block.bytes, writes: self.writes }
+        let Self { span: Span { block, offset, bytes }, writes, is_hull } = *self;
+        Access { bytes: offset..offset + bytes, is_whole: bytes == block.bytes && !is_hull, writes, is_hull }
+    }
+
+    /// Widens it to cover `other`, a use of the same kind of the same block.
+    #[inline]
+    pub(crate) fn include(&mut self, other: Span<'_>) {
+        let Span { offset, bytes, .. } = self.span;
+        self.span.offset = offset.min(other.offset);
+        self.span.bytes = (offset + bytes).max(other.offset + other.bytes) - self.span.offset;
+        self.is_hull = true;
+    }
+
+    /// Blocks until the host may make this use.
+    pub(crate) fn wait_on_host(&self) -> Result<()> {
+        let Some(home) = self.span.block.home().filter(|_| self.span.bytes > 0) else { return Ok(()) };
+        home.timeline.driver.permit("wait for a buffer")?;
+        let mut stamps = Stamps::default();
+        self.span.block.usage.dependencies(home.timeline.slot, Slot::MAX, &self.access(), &mut stamps);
+        stamps.iter().try_for_each(|stamp| home.context.timeline(stamp.slot).synchronize_to(stamp.count))
     }
 }

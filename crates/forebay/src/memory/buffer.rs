@@ -4,35 +4,47 @@ use std::ops::RangeBounds;
 
 use super::{AsView, AsViewMut, Block, View, ViewMut};
 use crate::pool::Shard;
-use crate::{Address, Error, Pod, Result};
+use crate::{Address, Error, MemoryKind, Pod, Result};
 
 /// More than any device holds, and small enough that rounding up cannot overflow.
 const MOST_BYTES: u64 = 1 << 62;
 
-/// Elements in device memory, owned.
+/// Elements in the memory of some space, owned.
 ///
 /// Any stream of its device may use it: Forebay makes each use wait for the ones that it conflicts
-/// with. Dropping it never blocks, and its memory is reused only behind all queued work on it.
+/// with. Dropping a pool's buffer does not wait: its memory is reused only behind all work on it.
 pub struct Buffer<T> {
     block: Block,
     element: PhantomData<T>,
 }
 
 impl<T: Pod> Buffer<T> {
+    /// The caller holds the shard's pool, or a buffer of the shard.
     #[inline(always)]
     pub(crate) fn allocate(shard: &Shard, len: usize) -> Result<Self> {
-        const { assert!(size_of::<T>() > 0, "a buffer's elements must have a size") };
-        let bytes = (len as u64).checked_mul(size_of::<T>() as u64).filter(|&bytes| bytes <= MOST_BYTES);
-        let Some(bytes) = bytes else {
-            return Err(Error::SizeOverflow { count: len, element_bytes: size_of::<T>() });
-        };
+        let bytes = Self::checked_bytes(len)?;
         shard.require_alignment(align_of::<T>() as u64)?;
-        let block = match bytes {
-            0 => Block::empty(),
-            // SAFETY: the block has just been placed, and only the buffer frees it.
-            _ => unsafe { Block::placed(shard, bytes, shard.take(bytes)?) },
-        };
-        Ok(Self { block, element: PhantomData })
+        // SAFETY: the block has just been placed, and only the buffer frees it.
+        Ok(Self::over(unsafe { Block::placed(shard, bytes, shard.take(bytes)?) }))
+    }
+
+    #[inline(always)]
+    pub(crate) fn checked_bytes(len: usize) -> Result<u64> {
+        match (len as u64).checked_mul(size_of::<T>() as u64) {
+            Some(bytes @ ..=MOST_BYTES) => Ok(bytes),
+            _ => Err(Error::SizeOverflow { count: len, element_bytes: size_of::<T>() }),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn over(block: Block) -> Self {
+        const { assert!(size_of::<T>() > 0, "a buffer's elements must have a size") };
+        Self { block, element: PhantomData }
+    }
+
+    /// Who can address it. `None` for a default buffer.
+    pub fn kind(&self) -> Option<MemoryKind> {
+        self.block.home().map(|home| home.kind)
     }
 
     /// The number of elements.
@@ -81,6 +93,11 @@ impl<T: Pod> Buffer<T> {
         self.view_mut().split_at_mut(middle)
     }
 
+    /// Consecutive parts of `len` elements, to write. The last may be shorter.
+    pub fn chunks_mut(&mut self, len: usize) -> Result<impl Iterator<Item = ViewMut<'_, T>>> {
+        self.view_mut().chunks_mut(len)
+    }
+
     /// The same bytes as another type, to read.
     pub fn cast<U: Pod>(&self) -> Result<View<'_, U>> {
         self.view().cast()
@@ -95,7 +112,7 @@ impl<T: Pod> Buffer<T> {
 impl<T: Pod> Default for Buffer<T> {
     /// An empty buffer, which belongs to no device.
     fn default() -> Self {
-        Self { block: Block::empty(), element: PhantomData }
+        Self::over(Block::homeless())
     }
 }
 

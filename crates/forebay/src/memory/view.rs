@@ -53,6 +53,7 @@ impl<'a, T: Pod> View<'a, T> {
     }
 
     /// Some of the elements.
+    #[inline]
     pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         let len = self.len();
         let start = match range.start_bound() {
@@ -148,6 +149,7 @@ impl<'a, T: Pod> ViewMut<'a, T> {
     }
 
     /// Some of the elements.
+    #[inline]
     pub fn slice_mut(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(range).map(Self)
     }
@@ -155,6 +157,20 @@ impl<'a, T: Pod> ViewMut<'a, T> {
     /// The elements before `middle` and the rest. Two streams can write them at the same time.
     pub fn split_at_mut(self, middle: usize) -> Result<(Self, Self)> {
         Ok((Self(self.0.slice(..middle)?), Self(self.0.slice(middle..)?)))
+    }
+
+    /// Consecutive parts of `len` elements. The last may be shorter.
+    pub fn chunks_mut(self, len: usize) -> Result<impl Iterator<Item = Self>> {
+        let (span, step) = (self.0.span, (len as u64).saturating_mul(size_of::<T>() as u64));
+        if len == 0 {
+            return Err(Error::invalid("split into chunks", "their length is zero"));
+        }
+        let part = move |start: u64| Span {
+            offset: span.offset + start,
+            bytes: step.min(span.bytes - start),
+            ..span
+        };
+        Ok((0..span.bytes).step_by(step as usize).map(move |start| Self(View::new(part(start)))))
     }
 
     /// The same bytes as another type. They must be a whole number of aligned elements.

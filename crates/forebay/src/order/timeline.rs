@@ -248,12 +248,12 @@ impl Timeline {
         Stamp { slot: self.slot, count }
     }
 
-    fn may_be_busy(&self) -> bool {
+    pub(crate) fn may_be_busy(&self) -> bool {
         self.is_exposed() || self.completed() < self.queued()
     }
 
     /// The count that an event or wait begun after this call vouches for.
-    fn count_so_far(&self) -> u64 {
+    pub(crate) fn count_so_far(&self) -> u64 {
         if self.is_exposed() { self.tick() } else { self.queued() }
     }
 

@@ -22,6 +22,8 @@ pub(crate) struct Access {
     pub(crate) bytes: Range<u64>,
     pub(crate) is_whole: bool,
     pub(crate) writes: bool,
+    /// Whether other threads may be using some of these bytes, so that it supersedes no write of theirs.
+    pub(crate) is_hull: bool,
 }
 
 /// The uses that later work must follow. The *home* stream is the one that allocated the buffer.
@@ -134,7 +136,7 @@ impl Entries {
             let is_inside = access.bytes.start <= entry.bytes.start && entry.bytes.end <= access.bytes.end;
             let is_earlier_read =
                 !entry.writes && entry.stamp.slot == stamp.slot && entry.stamp.count <= stamp.count;
-            !(is_inside && (access.writes || is_earlier_read))
+            !(is_inside && (access.writes && !access.is_hull || is_earlier_read))
         });
         if !is_plain {
             self.list.push(Entry { bytes: access.bytes.clone(), writes: access.writes, stamp });

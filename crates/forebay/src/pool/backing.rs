@@ -13,12 +13,14 @@ use super::policy::Sizes;
 use super::stats::Counters;
 use crate::Result;
 use crate::driver::{Driver, log_failure};
+use crate::space::Supply;
 
 /// Growth by more pages than this asks first whether the device has room, to fail quickly.
 const PAGES_WORTH_A_CHECK: u64 = 16;
 
 pub(super) struct Backing {
     pub(super) driver: Arc<Driver>,
+    supply: Arc<Supply>,
     pub(super) counters: Arc<Counters>,
     sizes: Sizes,
     pub(super) pages: PageMap<PageHandle>,
@@ -39,9 +41,14 @@ pub(super) struct Chunk {
 }
 
 impl Backing {
-    pub(super) fn new(driver: Arc<Driver>, counters: Arc<Counters>, sizes: Sizes) -> Self {
+    pub(super) fn new(
+        driver: Arc<Driver>,
+        supply: Arc<Supply>,
+        counters: Arc<Counters>,
+        sizes: Sizes,
+    ) -> Self {
         let (pages, homes, vacant, chunks) = Default::default();
-        Self { driver, counters, sizes, pages, homes, vacant, chunks, regions: 0 }
+        Self { driver, supply, counters, sizes, pages, homes, vacant, chunks, regions: 0 }
     }
 
     /// The longest of `free` that new pages could extend to `len` bytes. Empty if there is none.
@@ -149,15 +156,28 @@ impl Backing {
     }
 
     /// What a chunk needs beyond its usable bytes to be aligned.
-    pub(super) fn chunk_padding(&self) -> u64 {
-        self.sizes.alignment.saturating_sub(self.driver.properties.chunk_alignment)
+    fn chunk_padding(&self) -> u64 {
+        self.sizes.alignment.saturating_sub(self.supply.alignment)
+    }
+
+    /// The usable bytes of a chunk for at least `len`, with `room` to grow. `None` if there is too little.
+    pub(super) fn chunk_len(&self, len: u64, wanted: u64, room: u64) -> Option<u64> {
+        let most = room.checked_sub(self.chunk_padding())? / self.sizes.alignment * self.sizes.alignment;
+        let wanted =
+            if self.supply.is_one_region { most } else { self.sizes.whole_grains(wanted.min(most / 2)) };
+        (len <= most).then_some(len.max(wanted))
+    }
+
+    pub(super) fn chunk_holding(&self, address: Address) -> Option<Address> {
+        self.chunks
+            .values()
+            .find(|chunk| (chunk.usable.start..chunk.usable.end).contains(&address.0))
+            .map(|chunk| chunk.address)
     }
 
     pub(super) fn add_chunk(&mut self, len: u64) -> Result<Run> {
         let bytes = len + self.chunk_padding();
-        let address = self
-            .driver
-            .call(format_args!("allocate a chunk of {bytes} bytes"), |backend| backend.allocate(bytes))?;
+        let address = self.supply.allocate(&self.driver, bytes)?;
         let start = address.0.next_multiple_of(self.sizes.alignment);
         let usable = Run { start, end: start + len, region: self.regions };
         self.regions = self.regions.wrapping_add(1);
@@ -194,12 +214,10 @@ impl Backing {
 
 impl Chunk {
     /// The chunk is in no heap, and its work has completed. This may wait for the whole device.
-    pub(super) fn free(self, driver: &Driver, counters: &Counters) -> Result<()> {
+    pub(super) fn free(self, driver: &Driver, supply: &Supply, counters: &Counters) -> Result<()> {
         let Self { address, bytes, .. } = self;
         // SAFETY: as above.
-        let freed = driver.call(format_args!("free a chunk of {bytes} bytes"), |backend| unsafe {
-            backend.free(address, bytes)
-        });
+        let freed = unsafe { supply.free(driver, address, bytes) };
         counters.note_release(bytes);
         freed
     }

@@ -9,11 +9,13 @@ use super::books::Books;
 use super::policy::Sizes;
 use super::stats::Counters;
 use super::{PoolOptions, Shard};
-use crate::OutOfMemory;
 use crate::context::Context;
 use crate::driver::log_failure;
+use crate::memory::Origin;
 use crate::order::Timeline;
 use crate::slots::SlotTable;
+use crate::space::Supply;
+use crate::{Address, Error, OutOfMemory, Result};
 
 pub(super) type Hook = Arc<dyn Fn(&OutOfMemory) -> bool + Send + Sync>;
 
@@ -21,6 +23,7 @@ pub(super) type Hook = Arc<dyn Fn(&OutOfMemory) -> bool + Send + Sync>;
 pub(crate) struct PoolCore {
     pub(super) name: String,
     pub(super) context: Arc<Context>,
+    pub(super) supply: Arc<Supply>,
     pub(super) sizes: Sizes,
     /// `u64::MAX` stands for none in both.
     pub(super) limit: AtomicU64,
@@ -34,9 +37,10 @@ pub(crate) struct PoolCore {
 }
 
 impl PoolCore {
-    pub(super) fn new(context: Arc<Context>, options: &PoolOptions) -> Self {
+    pub(super) fn new(context: Arc<Context>, supply: Supply, options: &PoolOptions) -> Self {
+        let supply = Arc::new(supply);
         let (sizes, counters) =
-            (Sizes::new(&context.driver.properties, options), Arc::new(Counters::default()));
+            (Sizes::new(&context.driver.properties, &supply, options), Arc::new(Counters::default()));
         Self {
             name: options.name.clone(),
             sizes,
@@ -45,11 +49,13 @@ impl PoolCore {
             shards: SlotTable::default(),
             books: Mutex::new(Books::new(Backing::new(
                 Arc::clone(&context.driver),
+                Arc::clone(&supply),
                 Arc::clone(&counters),
                 sizes,
             ))),
             releasing: Mutex::default(),
             hook: Mutex::default(),
+            supply,
             counters,
             context,
         }
@@ -66,7 +72,25 @@ impl PoolCore {
 
     /// The most that the pool could ever hold.
     pub(super) fn ceiling(&self) -> u64 {
-        self.limit.load(Relaxed).min(self.context.driver.properties.total_memory)
+        self.limit.load(Relaxed).min(self.supply.capacity)
+    }
+
+    /// What another process can map the live block at `address` by, and where that begins.
+    pub(crate) fn export(&self, address: Address) -> Result<(Origin, Address)> {
+        const OPERATION: &str = "export a buffer";
+        if let Some((name, start)) = &self.supply.shared {
+            return Ok((Origin::Segment(name.clone()), *start));
+        }
+        let chunk =
+            self.books.lock().backing.chunk_holding(address).filter(|_| self.supply.is_the_devices_own());
+        let chunk = chunk.ok_or_else(|| {
+            Error::invalid(OPERATION, "it must be from a shared space, or a device pool with `plain_chunks`")
+        })?;
+        // SAFETY: a live block keeps its chunk.
+        self.context
+            .driver
+            .call(OPERATION, |backend| unsafe { backend.export_chunk(chunk) })
+            .map(|handle| (Origin::Chunk(handle), chunk))
     }
 
     pub(super) fn replace_hook(&self, hook: Option<Hook>) {
@@ -90,5 +114,9 @@ impl Drop for PoolCore {
             log_failure(self.context.synchronize_device().and_then(|()| self.trim_to(0)).map(drop));
         }
         self.books.get_mut().backing.release_empty_homes();
+        if self.counters.reserved() > 0 {
+            // Dropping the supply could unmap it.
+            std::mem::forget(Arc::clone(&self.supply));
+        }
     }
 }

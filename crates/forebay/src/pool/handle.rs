@@ -6,9 +6,10 @@ use super::{PoolCore, PoolOptions, PoolStats, Shard};
 use crate::context::Context;
 use crate::driver::Driver;
 use crate::order::Timeline;
+use crate::space::Supply;
 use crate::{Buffer, Device, Error, OutOfMemory, Pod, Result, Stream};
 
-/// Device memory that buffers are allocated from and return to. Clones are the same pool.
+/// Memory of one [`Space`](crate::Space) that buffers are allocated from and return to. Clones are the same pool.
 ///
 /// A warm allocation or free calls neither the driver nor the system allocator, and threads on
 /// separate streams share no lock. Where the device has virtual memory, the pool maps idle pages side
@@ -30,7 +31,8 @@ impl Pool {
     pub fn new(device: &Device, options: PoolOptions) -> Result<Self> {
         options.validate()?;
         device.context.driver.permit("create a pool")?;
-        let pool = Self::over(&device.context, &options);
+        let supply = Supply::open(&device.context.driver, &options.space, options.coherence)?;
+        let pool = Self::over(&device.context, supply, &options);
         pool.set_retention(options.retention);
         pool.reserve(options.reserve).map(|()| pool)
     }
@@ -38,15 +40,18 @@ impl Pool {
     pub(crate) fn default_of(context: &Arc<Context>) -> Self {
         let mut known = context.default_pool.lock();
         known.0.upgrade().map(Self).unwrap_or_else(|| {
-            let pool =
-                Self::over(context, &PoolOptions { name: "default".to_owned(), ..PoolOptions::default() });
+            let pool = Self::over(
+                context,
+                Supply::of_device(&context.driver),
+                &PoolOptions { name: "default".to_owned(), ..PoolOptions::default() },
+            );
             known.0 = Arc::downgrade(&pool.0);
             pool
         })
     }
 
-    fn over(context: &Arc<Context>, options: &PoolOptions) -> Self {
-        let core = Arc::new(PoolCore::new(Arc::clone(context), options));
+    fn over(context: &Arc<Context>, supply: Supply, options: &PoolOptions) -> Self {
+        let core = Arc::new(PoolCore::new(Arc::clone(context), supply, options));
         context.add_pool(&core);
         Self(Arc::new(Handle(Some(core))))
     }
@@ -119,6 +124,10 @@ impl Pool {
     /// have freed nothing. A request that is larger than the device fails without it.
     pub fn set_out_of_memory_hook(&self, hook: impl Fn(&OutOfMemory) -> bool + Send + Sync + 'static) {
         self.core().replace_hook(Some(Arc::new(hook)));
+    }
+
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.core().context
     }
 
     #[inline]

@@ -17,7 +17,7 @@ use super::{Placed, PoolCore, Shard};
 use crate::biased::thread_number;
 use crate::driver::log_failure;
 use crate::order::{Reach, Stamp, Stamps};
-use crate::{Error, OutOfMemory, Result};
+use crate::{Error, MemoryKind, OutOfMemory, Result};
 
 const MOST_FRUITLESS_HOOK_CALLS: u32 = 8;
 /// Keeps the cost of a miss independent of how fragmented the heaps are, until the last round.
@@ -48,7 +48,7 @@ impl PoolCore {
             let live = self.context.pools().iter().map(|pool| pool.live()).sum();
             fruitless = if live < least_live { 0 } else { fruitless + 1 };
             least_live = least_live.min(live);
-            let is_hopeless = len > self.context.driver.properties.total_memory;
+            let is_hopeless = len > self.supply.capacity;
             if is_hopeless || fruitless == MOST_FRUITLESS_HOOK_CALLS || !self.call_hook(&report) {
                 self.counters.failures.fetch_add(1, Relaxed);
                 return Err(Error::OutOfMemory(Box::new(report)));
@@ -62,17 +62,16 @@ impl PoolCore {
         let mut books = self.books.lock();
         let (missing, room) = (bytes.saturating_sub(self.counters.reserved()), self.room());
         let fits = |multiple: u64| missing.checked_next_multiple_of(multiple).filter(|&bytes| bytes <= room);
-        let padding = books.backing.chunk_padding();
-        let grown =
-            match (fits(self.sizes.grain).filter(|_| self.sizes.moves_pages), fits(self.sizes.alignment)) {
-                _ if missing == 0 => return Ok(()),
-                (Some(growth), _) => {
-                    books.policy.note_demand(bytes);
-                    self.add_pages(&mut books, Run::default(), growth, 0)
-                }
-                (None, Some(len)) if padding <= room - len => books.backing.add_chunk(len),
-                _ => return Err(Error::OutOfMemory(Box::new(self.out_of_memory(bytes, None)))),
-            };
+        let chunk = fits(self.sizes.alignment).and_then(|len| books.backing.chunk_len(len, 0, room));
+        let grown = match (fits(self.sizes.grain).filter(|_| self.sizes.moves_pages), chunk) {
+            _ if missing == 0 => return Ok(()),
+            (Some(growth), _) => {
+                books.policy.note_demand(bytes);
+                self.add_pages(&mut books, Run::default(), growth, 0)
+            }
+            (None, Some(len)) => books.backing.add_chunk(len),
+            _ => return Err(Error::OutOfMemory(Box::new(self.out_of_memory(bytes, None)))),
+        };
         let run = grown.map_err(|error| match refusal_in(error) {
             Ok(refusal) => Error::OutOfMemory(Box::new(self.out_of_memory(bytes, Some(refusal)))),
             Err(other) => other,
@@ -93,7 +92,11 @@ impl PoolCore {
             placed = self.place(request)?;
         }
         if placed.is_none() && request.refusal.is_some() {
-            let siblings = self.context.pools().into_iter().filter(|pool| !std::ptr::eq(&**pool, self));
+            let is_device = |pool: &PoolCore| {
+                pool.supply.kind == MemoryKind::Device && !pool.context.driver.properties.shares_host_memory
+            };
+            let competes = |pool: &PoolCore| !std::ptr::eq(pool, self) && is_device(pool) == is_device(self);
+            let siblings = self.context.pools().into_iter().filter(|pool| competes(pool));
             siblings.for_each(|pool| log_failure(pool.trim_to(0).map(drop)));
             placed = self.place(request)?;
         }
@@ -300,7 +303,10 @@ impl PoolCore {
             live: self.live(),
             reserved: self.counters.reserved(),
             limit: self.limit(),
-            device_memory: driver.call("read the free memory", |backend| backend.memory_info()).ok(),
+            device_memory: driver
+                .call("read the free memory", |backend| backend.memory_info())
+                .ok()
+                .filter(|_| self.supply.is_the_devices_own()),
             cause,
         }
     }

@@ -1,4 +1,4 @@
-use crate::{Error, Result};
+use crate::{Coherence, Error, Result, Space};
 
 /// The least alignment, which keeps vector loads and every primitive type aligned.
 pub(super) const LEAST_ALIGNMENT: u64 = 16;
@@ -9,6 +9,10 @@ const MOST_ALIGNMENT: u64 = 2 << 20;
 pub struct PoolOptions {
     /// What errors call the pool.
     pub name: String,
+    /// What memory it serves. By default, the device's.
+    pub space: Space,
+    /// What that memory must guarantee. Creating the pool fails if the device cannot.
+    pub coherence: Option<Coherence>,
     /// The most that the pool may reserve. By default, all that the device will give.
     pub limit: Option<u64>,
     /// Every buffer begins at a multiple of this power of two, at most 2 MiB. By default, 256.
@@ -18,8 +22,8 @@ pub struct PoolOptions {
     /// Whenever the host waits for the device, the pool gives back idle memory until it holds no
     /// more than this. By default it keeps everything until it is trimmed or another pool is short.
     pub retention: Option<u64>,
-    /// Takes ordinary driver allocations and moves no pages. That wastes more memory, but legacy
-    /// CUDA IPC and some RDMA libraries need it.
+    /// Takes ordinary driver allocations and moves no pages. That wastes more memory, but exporting
+    /// buffers and some RDMA libraries need it. Only the device's own space ever moves pages.
     pub plain_chunks: bool,
 }
 
@@ -27,6 +31,8 @@ impl Default for PoolOptions {
     fn default() -> Self {
         Self {
             name: "unnamed".to_owned(),
+            space: Space::Device,
+            coherence: None,
             limit: None,
             alignment: 256,
             reserve: 0,

@@ -142,9 +142,7 @@ impl Planner<'_> {
     }
 
     fn chunk(&self, room: u64, ahead: bool) -> Option<Plan> {
-        let padding = self.books.backing.chunk_padding();
-        let (room, half_of_all_room) = (room.checked_sub(padding)?, (self.room - padding) / 2);
-        let step = if ahead { self.sizes.growth_step(self.reserved).min(half_of_all_room) } else { 0 };
-        (self.len <= room).then(|| Plan::Chunk(self.len.max(self.sizes.whole_grains(step))))
+        let step = if ahead { self.sizes.growth_step(self.reserved) } else { 0 };
+        self.books.backing.chunk_len(self.len, step, self.room).filter(|_| self.len <= room).map(Plan::Chunk)
     }
 }

@@ -7,6 +7,7 @@ use forebay_heap::CachedHeap;
 
 use super::PoolOptions;
 use crate::Properties;
+use crate::space::Supply;
 
 /// What stands in for the granule where pages cannot move.
 const CHUNK_GRAIN: u64 = 2 << 20;
@@ -28,12 +29,12 @@ pub(super) struct Sizes {
 }
 
 impl Sizes {
-    pub(super) fn new(device: &Properties, options: &PoolOptions) -> Self {
+    pub(super) fn new(device: &Properties, supply: &Supply, options: &PoolOptions) -> Self {
         let alignment = options.block_alignment();
         let granule = device.page_granule.filter(|&granule| alignment <= granule);
         Self {
             alignment,
-            moves_pages: granule.is_some() && !options.plain_chunks,
+            moves_pages: granule.is_some() && !options.plain_chunks && supply.is_the_devices_own(),
             grain: granule.unwrap_or(CHUNK_GRAIN),
         }
     }

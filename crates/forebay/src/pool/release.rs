@@ -84,7 +84,7 @@ impl PoolCore {
         drop(books);
         for chunk in chunks {
             released += chunk.bytes;
-            outcome = outcome.and(chunk.free(&self.context.driver, &self.counters));
+            outcome = outcome.and(chunk.free(&self.context.driver, &self.supply, &self.counters));
         }
         outcome.map(|()| released)
     }

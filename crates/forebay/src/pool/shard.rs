@@ -9,11 +9,11 @@ use forebay_heap::{BlockId, CachedHeap};
 
 use super::PoolCore;
 use crate::biased::{BiasedGuard, BiasedLock};
-use crate::context::Context;
+use crate::memory::Home;
 use crate::order::{OtherUses, Stamps, Timeline};
 use crate::{Error, Result};
 
-/// The id of a block that lies in a window. No heap gives out this one.
+/// The id of a block that lies in a window or is empty. No heap gives out this one.
 pub(super) const IN_WINDOW: BlockId = BlockId(0);
 
 /// A new block, whose memory's earlier users are covered by `count` on its shard's timeline.
@@ -21,7 +21,8 @@ pub(crate) type Placed = forebay_heap::Block;
 
 #[repr(C, align(128))]
 pub(crate) struct Shard {
-    pub(crate) timeline: Arc<Timeline>,
+    /// It comes first, because blocks point to it.
+    home: Home,
     alignment: u64,
     /// These two change only under the lock, so they need no atomic addition.
     live: AtomicU64,
@@ -31,7 +32,6 @@ pub(crate) struct Shard {
     state: BiasedLock<ShardState>,
     /// The thread of the last miss. Zero until the shard has had any memory.
     pub(super) thread: AtomicUsize,
-    context: Arc<Context>,
     pool: Weak<PoolCore>,
 }
 
@@ -42,6 +42,8 @@ pub(super) struct ShardState {
     pub(super) parked: Vec<Parked>,
     /// Since the shard was last empty.
     pub(super) has_used_windows: bool,
+    /// They have no memory, but keep the pool alive so that they can be resized.
+    empty_blocks: u64,
     keep_alive: Option<Arc<PoolCore>>,
 }
 
@@ -54,10 +56,24 @@ pub(super) struct Parked {
     pub(super) stamps: Stamps,
 }
 
+impl std::ops::Deref for Shard {
+    type Target = Home;
+
+    #[inline(always)]
+    fn deref(&self) -> &Home {
+        &self.home
+    }
+}
+
 impl Shard {
     pub(super) fn new(pool: &Arc<PoolCore>, timeline: Arc<Timeline>) -> Self {
         Self {
-            timeline,
+            home: Home {
+                timeline,
+                context: Arc::clone(&pool.context),
+                kind: pool.supply.kind,
+                is_shared: pool.supply.shared.is_some(),
+            },
             alignment: pool.sizes.alignment,
             live: AtomicU64::new(0),
             allocations: AtomicU64::new(0),
@@ -66,10 +82,10 @@ impl Shard {
                 heap: pool.sizes.new_heap(),
                 parked: Vec::new(),
                 has_used_windows: false,
+                empty_blocks: 0,
                 keep_alive: None,
             }),
             thread: AtomicUsize::new(0),
-            context: Arc::clone(&pool.context),
             pool: Arc::downgrade(pool),
         }
     }
@@ -95,10 +111,16 @@ impl Shard {
         self.state.lock()
     }
 
-    /// Places a block of `bytes`, which is not zero. The caller holds a handle to the pool.
+    /// The caller holds the pool, or a block of this shard.
+    pub(crate) fn pool(&self) -> Arc<PoolCore> {
+        self.pool.upgrade().expect("the caller keeps the pool alive")
+    }
+
+    /// Places a block of `bytes`. The caller holds the pool, or a block of this shard.
     #[inline(always)]
     pub(crate) fn take(&self, bytes: u64) -> Result<Placed> {
-        self.take_quickly(bytes).map_or_else(|| self.take_slowly(bytes), Ok)
+        let placed = if bytes == 0 { None } else { self.take_quickly(bytes) };
+        placed.map_or_else(|| self.take_slowly(bytes), Ok)
     }
 
     #[inline(always)]
@@ -140,8 +162,12 @@ impl Shard {
     #[cold]
     fn take_slowly(&self, bytes: u64) -> Result<Placed> {
         self.timeline.driver.permit("allocate")?;
+        if bytes == 0 {
+            self.state.lock_as_user().empty_blocks += 1;
+            return Ok(Placed { id: IN_WINDOW, start: 0, count: 0 });
+        }
         let placed = self.take_from(&mut self.state.lock_as_user(), bytes);
-        let miss = || self.pool.upgrade().expect("the caller holds the pool").miss(self, bytes);
+        let miss = || self.pool().miss(self, bytes);
         placed.map_or_else(miss, Ok).inspect(|_| self.check_quota())
     }
 
@@ -213,16 +239,15 @@ impl Shard {
         if this.timeline.driver.generation.is_parent() {
             return;
         }
-        let (count, elsewhere) = others.last_by_stream(this.timeline.slot);
-        let count = this.timeline.past_unseen_work(count.max(used));
-        let mut stamps: Stamps = elsewhere.iter().map(|stamp| this.context.past_unseen_work(stamp)).collect();
-        stamps.retain(|stamp| !this.context.is_known_complete(stamp));
+        let (count, mut stamps) = this.final_stamps(used, &others);
 
         // Settling a window's block at once makes later placement depend on the live blocks alone, so
         // that a load that repeats finds its windows again. A drop must not wait for the books, though.
-        let pool = (id == IN_WINDOW).then(|| this.pool.upgrade()).flatten();
+        let pool = (id == IN_WINDOW && bytes > 0).then(|| this.pool.upgrade()).flatten();
         let mut state = this.state.lock_as_user();
-        if stamps.is_empty() && id != IN_WINDOW {
+        if bytes == 0 {
+            state.empty_blocks -= 1;
+        } else if stamps.is_empty() && id != IN_WINDOW {
             state.heap.free(id, bytes, count);
         } else {
             stamps.add(this.timeline.stamp(count));
@@ -232,16 +257,21 @@ impl Shard {
             books.settle(&this.context, this.timeline.slot, &mut state);
         }
         this.count_free(&mut state, bytes);
-        let owners = (pool, state.keep_alive.take_if(|_| this.live() == 0));
+        let is_unused = !this.is_in_use(&state);
+        let owners = (pool, state.keep_alive.take_if(|_| is_unused));
         drop(state);
         if let (Some(pool), _) | (_, Some(pool)) = &owners {
             Arc::clone(&pool.context.driver).dispose(move || drop(owners));
         }
     }
 
+    fn is_in_use(&self, locked: &ShardState) -> bool {
+        self.live() > 0 || locked.empty_blocks > 0
+    }
+
     pub(super) fn keep_alive_while_in_use(&self, pool: &Arc<PoolCore>) {
         let mut state = self.lock();
         state.retire();
-        state.keep_alive = (self.live() > 0).then(|| Arc::clone(pool));
+        state.keep_alive = self.is_in_use(&state).then(|| Arc::clone(pool));
     }
 }

@@ -1,0 +1,100 @@
+use crate::Address;
+
+/// How a copy writes its destination.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stores {
+    /// Through the cache, for bytes that the CPU will soon read.
+    Cached,
+    /// Straight to memory, which saves reading each line first. Only x86-64 tells the two apart.
+    Streaming,
+}
+
+const LINE: u64 = 64;
+
+impl Stores {
+    /// The better kind for a result of `bytes` that the CPU may use next.
+    pub fn for_result(bytes: u64) -> Self {
+        if bytes >= crate::knob("NTMIN", 4 << 20) { Self::Streaming } else { Self::Cached }
+    }
+
+    /// Runs `writes`, and then makes its streaming stores visible as ordinary ones are.
+    pub(super) fn fenced(self, writes: impl FnOnce()) {
+        writes();
+        #[cfg(target_arch = "x86_64")]
+        if self == Self::Streaming {
+            // SAFETY: every x86-64 has SSE.
+            unsafe { std::arch::x86_64::_mm_sfence() };
+        }
+    }
+
+    /// # Safety
+    /// As `copy_nonoverlapping`, and it runs inside [`fenced`](Self::fenced).
+    #[inline]
+    pub(super) unsafe fn copy(self, to: Address, from: Address, bytes: u64) {
+        // SAFETY: the caller's promise.
+        let plain = |start: u64, end: u64| unsafe {
+            ((to + start).0 as *mut u8)
+                .copy_from_nonoverlapping((from + start).0 as *const u8, (end - start) as usize);
+        };
+        if self == Self::Cached || bytes < 4 * LINE || !cfg!(target_arch = "x86_64") {
+            return plain(0, bytes);
+        }
+        let head = to.0.wrapping_neg() % LINE;
+        let lines = (bytes - head) / LINE;
+        plain(0, head);
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the lines are within the ranges, and aligned in the destination.
+        unsafe {
+            if is_x86_feature_detected!("avx512f") && crate::knob("AVX", 1) == 1 {
+                x86::stream_wide(to + head, from + head, lines);
+            } else {
+                x86::stream(to + head, from + head, lines);
+            }
+        }
+        plain(head + lines * LINE, bytes);
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::x86_64::{
+        __m128i, __m512i, _MM_HINT_T1, _mm_prefetch, _mm_stream_si128, _mm512_stream_si512,
+    };
+
+    use super::{Address, LINE};
+
+    /// The hardware's prefetcher stops at the end of each page, so ask for the next one in time.
+    const AHEAD: u64 = 4096;
+
+    /// # Safety
+    /// Both ranges are valid, and `to` is aligned to a line.
+    pub(super) unsafe fn stream(to: Address, from: Address, lines: u64) {
+        for offset in (0..lines).map(|line| line * LINE) {
+            // SAFETY: the caller's promise. A prefetch may name any address.
+            unsafe {
+                _mm_prefetch::<_MM_HINT_T1>((from + (offset + AHEAD).min(lines * LINE)).0 as *const i8);
+                let line = ((from + offset).0 as *const [__m128i; 4]).read_unaligned();
+                (0..4).for_each(|part| {
+                    _mm_stream_si128(((to + offset).0 as *mut __m128i).add(part), line[part])
+                });
+            }
+        }
+    }
+
+    /// # Safety
+    /// As [`stream`], on a CPU with AVX-512.
+    #[target_feature(enable = "avx512f")]
+    pub(super) unsafe fn stream_wide(to: Address, from: Address, lines: u64) {
+        let ahead = crate::knob("AHEAD", AHEAD);
+        for offset in (0..lines).map(|line| line * LINE) {
+            // SAFETY: the caller's promise. A prefetch may name any address.
+            unsafe {
+                _mm_prefetch::<_MM_HINT_T1>((from + (offset + ahead).min(lines * LINE)).0 as *const i8);
+                _mm512_stream_si512(
+                    (to + offset).0 as *mut __m512i,
+                    ((from + offset).0 as *const __m512i).read_unaligned(),
+                );
+            }
+        }
+    }
+}

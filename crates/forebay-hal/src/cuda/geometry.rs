@@ -1,0 +1,167 @@
+//! How a shaped copy maps onto blocks and threads. The structures mirror those in `builtin.cu`.
+
+use crate::{Address, MOST_AXES, ShapedCopy, Unit};
+
+pub(super) const BLOCK_THREADS: u32 = 256;
+/// Kernels index in 31 bits, so a longer copy is launched in parts.
+pub(super) const MOST_UNITS: u64 = (1 << 31) - 1;
+const UNITS_IN_STRIDED_BLOCK: u32 = 4 * BLOCK_THREADS;
+const TILE_BYTES: u64 = 16 << 10;
+const MOST_TILE_UNITS: u64 = 4096;
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Divisor {
+    value: u32,
+    magic: u32,
+    shift: u32,
+}
+
+impl Divisor {
+    fn new(value: u64) -> Self {
+        let shift = value.next_power_of_two().ilog2();
+        Self { value: value as u32, magic: ((((1 << shift) - value) << 32) / value + 1) as u32, shift }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Axis {
+    to: u64,
+    from: u64,
+    len: Divisor,
+}
+
+impl From<crate::Axis> for Axis {
+    fn from(axis: crate::Axis) -> Self {
+        Self { to: axis.to, from: axis.from, len: Divisor::new(axis.len) }
+    }
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct IndexBox {
+    to: Address,
+    from: Address,
+    count: u32,
+    rank: u32,
+    axes: [Axis; MOST_AXES],
+}
+
+impl IndexBox {
+    fn new(copy: &ShapedCopy, axes: impl Iterator<Item = crate::Axis>) -> Self {
+        let mut indices = Self { to: copy.to(), from: copy.from(), count: 1, ..Self::default() };
+        for axis in axes {
+            indices.axes[indices.rank as usize] = axis.into();
+            indices.rank += 1;
+            indices.count *= axis.len as u32;
+        }
+        indices
+    }
+}
+
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct Tile {
+    inner: Axis,
+    across: Axis,
+    inner_total: u32,
+    across_total: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Method {
+    Strided,
+    Tiled,
+    FullTiled,
+}
+
+pub(super) struct Geometry {
+    pub(super) method: Method,
+    pub(super) blocks: u32,
+    pub(super) indices: IndexBox,
+    pub(super) tile: Tile,
+}
+
+/// The extents that a unit's kernel with fixed tiles was compiled for.
+pub(super) fn full_tile(unit: Unit) -> Option<(u64, u64)> {
+    match unit {
+        Unit::Bytes(4) => Some((64, 64)),
+        Unit::Bytes(8) => Some((64, 32)),
+        Unit::Bytes(16) => Some((32, 32)),
+        _ => None,
+    }
+}
+
+impl Geometry {
+    /// `copy` has at most [`MOST_UNITS`].
+    pub(super) fn of(copy: &ShapedCopy) -> Self {
+        copy.transposed_axis().and_then(|across| Self::tiled(copy, across)).unwrap_or_else(|| {
+            let indices = IndexBox::new(copy, copy.axes().iter().copied());
+            Self {
+                method: Method::Strided,
+                blocks: indices.count.div_ceil(UNITS_IN_STRIDED_BLOCK),
+                indices,
+                tile: Tile::default(),
+            }
+        })
+    }
+
+    /// `None` if a tile would leave most of its block idle.
+    fn tiled(copy: &ShapedCopy, across_index: usize) -> Option<Self> {
+        let (unit, inner, across) = (copy.unit(), copy.axes()[0], copy.axes()[across_index]);
+        let (method, (inner_len, across_len)) = match full_tile(unit) {
+            Some(full) if inner.len >= full.0 && across.len >= full.1 && crate::knob("FULL", 1) == 1 => {
+                (Method::FullTiled, full)
+            }
+            _ => {
+                // Square if both axes allow; otherwise the long axis takes what the short one leaves.
+                let units = (TILE_BYTES / unit.read().max(unit.written())).min(MOST_TILE_UNITS);
+                let in_warps = |len: u64| if len > 32 { len / 32 * 32 } else { len };
+                let across_len = across.len.min(in_warps(units / inner.len.min(crate::knob("TA", 64))));
+                (Method::Tiled, (inner.len.min(in_warps(units / across_len)), across_len))
+            }
+        };
+        let in_tiles = |axis: crate::Axis, len: u64| crate::Axis {
+            len: axis.len.div_ceil(len),
+            to: axis.to * len,
+            from: axis.from * len,
+        };
+        let others = copy.axes().iter().enumerate().filter(|&(index, _)| index != 0 && index != across_index);
+        let indices = IndexBox::new(
+            copy,
+            [in_tiles(inner, inner_len), in_tiles(across, across_len)]
+                .into_iter()
+                .chain(others.map(|(_, &axis)| axis)),
+        );
+        let tile = Tile {
+            inner: crate::Axis { len: inner_len, ..inner }.into(),
+            across: crate::Axis { len: across_len, ..across }.into(),
+            inner_total: inner.len as u32,
+            across_total: across.len as u32,
+        };
+        (inner_len * across_len >= BLOCK_THREADS.into()).then_some(Self {
+            method,
+            blocks: indices.count,
+            indices,
+            tile,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_divisor_is_exact_for_every_31_bit_number() {
+        for value in (1..300).chain([701, 65_537, 20_000_000, 1 << 30, MOST_UNITS]) {
+            let Divisor { magic, shift, .. } = Divisor::new(value);
+            let last_multiple = MOST_UNITS / value * value;
+            for n in [0, 1, value - 1, value, last_multiple - 1, last_multiple, MOST_UNITS] {
+                let high = ((n * u64::from(magic)) >> 32) as u32;
+                assert_eq!(u64::from((high + n as u32) >> shift), n / value, "{n} / {value}");
+            }
+        }
+    }
+}
