@@ -1,6 +1,6 @@
 //! Failing each driver call in turn.
 
-use forebay::{Device, Error, Pool, PoolOptions, StreamOptions};
+use forebay::{Batch, Device, Error, Layout, Pool, PoolOptions, Space, StreamOptions};
 use forebay_conformance::run_random_program;
 use forebay_conformance::sim::{Sim, SimOptions};
 
@@ -65,4 +65,30 @@ fn a_program_that_gives_up_at_a_failure_leaks_nothing() {
     for seed in [1, 2, 3] {
         fail_each_call(|device| _ = run_random_program(device, seed, 120));
     }
+}
+
+#[test]
+fn transfers_that_give_up_at_a_failure_leak_nothing() {
+    let transfers = |device: &Device| -> forebay::Result<()> {
+        let (stream, side) = (device.stream()?, device.stream()?);
+        let (mut host, square) = (vec![3u64; 400 * 400], Layout::row_major(&[400, 400]));
+        let mut on_device = stream.upload(&host)?;
+        for space in [Space::Pinned, Space::Managed, Space::Host(Default::default())] {
+            let mut buffer =
+                Pool::new(device, PoolOptions { space, ..Default::default() })?.alloc(&stream, host.len())?;
+            stream.fork_join(&side, || side.copy_shaped(&mut buffer, &square, &on_device, &square))?;
+            let (mut batch, (front, back)) = (Batch::new(), host.split_at_mut(1000));
+            batch.add(front, buffer.slice(..1000)?)?;
+            batch.add(on_device.slice_mut(..500)?, &back[..500])?;
+            stream.copy_batch(batch)?;
+            stream.resize(&mut buffer, 10, 0)?;
+        }
+        // SAFETY: the buffer owns the vector.
+        let mut registered = unsafe { stream.register(host.as_mut_ptr(), host.len(), host) }?;
+        side.copy(&mut registered, &on_device)?;
+        assert!(stream.download(&on_device)?.iter().all(|&element| element == 3));
+        Ok(())
+    };
+    transfers(&Sim::new(SimOptions::default()).device()).unwrap();
+    fail_each_call(|device| _ = transfers(device));
 }

@@ -60,6 +60,7 @@ struct Box {
 struct Tile {
   Axis inner, across;
   u32 inner_total, across_total;
+  u32 inner_axis;  // which of the box's first two steps along `inner`
 };
 
 // Each thread copies four units, which keeps enough loads in flight to fill the bus.
@@ -103,8 +104,8 @@ __device__ void copy_tiled(const Box& box, const Tile& tile) {
     const Axis axis = box.axes[a];
     const u32 outer = axis.len.divide(rest), index = rest - outer * axis.len.value;
     to += index * axis.to, from += index * axis.from, rest = outer;
-    if (a == 0) inner_left = min(inner, inner_left - index * inner);
-    if (a == 1) across_left = min(across, across_left - index * across);
+    if (a == tile.inner_axis) inner_left = min(inner, inner_left - index * inner);
+    if (a == 1 - tile.inner_axis) across_left = min(across, across_left - index * across);
   }
 
 #pragma unroll 1

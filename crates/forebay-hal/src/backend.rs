@@ -117,6 +117,17 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
         source: Address,
         bytes: u64,
     ) -> Result<()>;
+    /// As [`copy`](Self::copy), from a pinned chunk to device or managed memory.
+    unsafe fn copy_from_stage(
+        &self,
+        stream: StreamHandle,
+        destination: Address,
+        source: Address,
+        bytes: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(stream, destination, source, bytes) }
+    }
     /// Queues a copy that writes no byte twice, and none that it reads.
     unsafe fn copy_shaped(&self, stream: StreamHandle, copy: &ShapedCopy) -> Result<()>;
     /// Queues many copies, none of which writes a byte that any touches elsewhere. `table` lies in a

@@ -42,13 +42,3 @@ pub const FAMILIES: &[Family] = &[
     cuda::FAMILY,
     host::FAMILY,
 ];
-
-#[doc(hidden)]
-pub fn knob(name: &str, default: u64) -> u64 {
-    static K: std::sync::LazyLock<std::collections::HashMap<String, u64>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?)))
-            .collect()
-    });
-    if K.is_empty() { default } else { K.get(name).copied().unwrap_or(default) }
-}

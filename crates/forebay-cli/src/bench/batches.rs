@@ -87,18 +87,15 @@ pub fn run(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
             buffer.map_or(forebay::Address(data.as_ptr() as u64), |buffer| buffer.address()),
         );
         let ours = |destination: &mut forebay::Buffer<u8>, turn: usize| -> Result<()> {
-            let (mut batch, mut rest, mut done) =
-                (Batch::with_capacity(offsets.len()), destination.slice_mut(start(turn)..)?, 0);
-            for &Offsets { to, from, bytes } in &offsets {
-                let (piece, read) =
-                    (rest.split_at_mut(to + bytes - done)?, start(turn) + from..start(turn) + from + bytes);
-                let source: Source<'_, u8> = match buffer {
-                    Some(buffer) => buffer.slice(read)?.into(),
-                    None => data[read].into(),
-                };
-                batch.add(piece.0.slice_mut(to - done..)?, source)?;
-                (rest, done) = (piece.1, to + bytes);
-            }
+            let source: Source<'_, u8> = match buffer {
+                Some(buffer) => buffer.slice(start(turn)..)?.into(),
+                None => data[start(turn)..].into(),
+            };
+            let (mut batch, parts) = (
+                Batch::with_capacity(offsets.len()),
+                offsets.iter().map(|piece| (piece.to, piece.from, piece.bytes)),
+            );
+            batch.add_parts(destination.slice_mut(start(turn)..)?, source, parts)?;
             Ok(stream.copy_batch(batch).and_then(|()| stream.synchronize())?)
         };
         stream.zero(&mut destination)?;

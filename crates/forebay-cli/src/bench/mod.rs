@@ -19,7 +19,7 @@ use crate::report::{Report, table};
 pub struct Options {
     /// What to time. Default: everything
     group: Option<Group>,
-    /// Time only the transfer cases whose names contain this
+    /// Time only the transfer cases whose names contain this, or any of several separated by |
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
     /// Write the pool loads and the batches into this folder as CSV, for other programs, and time nothing
@@ -99,7 +99,9 @@ pub fn run(device: &Device, options: &Options) -> Result<Vec<Row>> {
         rows.extend(match group {
             Group::Pool => pool::run(device)?,
             Group::Transfer => {
-                let is_wanted = |case: &str| options.only.as_ref().is_none_or(|text| case.contains(text));
+                let is_wanted = |case: &str| {
+                    options.only.as_ref().is_none_or(|text| text.split('|').any(|text| case.contains(text)))
+                };
                 let parts = [
                     copies::run(device, &is_wanted)?,
                     batches::run(device, &is_wanted)?,

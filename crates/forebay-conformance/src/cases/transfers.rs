@@ -207,6 +207,19 @@ cases! {
         Ok(())
     }
 
+    fn parts_of_one_buffer_come_in_any_order_but_must_not_overlap(device: &Device) -> Result<()> {
+        let stream = device.stream()?;
+        let (source, mut buffer) = (stream.upload(&[1u16, 2, 3, 4])?, stream.alloc_zeroed::<u16>(6)?);
+        let (mut spare, mut batch) = ([[0u16; 6]; 2], Batch::new());
+        let [overlapped, overrun] = &mut spare;
+        ensure_fails!(batch.add_parts(overlapped, &source, [(3, 0, 2), (1, 0, 3)]), Error::InvalidArgument { .. });
+        ensure_fails!(batch.add_parts(overrun, &source, [(0, 0, 1), (1, 3, usize::MAX)]), Error::OutOfBounds { .. });
+        batch.add_parts(&mut buffer, &source, [(4, 0, 2), (6, 4, 0), (0, 1, 3)])?;
+        stream.copy_batch(batch)?;
+        ensure_eq!((stream.download(&buffer)?, spare), (vec![2, 3, 4, 0, 1, 2], [[0; 6]; 2]));
+        Ok(())
+    }
+
     fn a_batch_takes_empty_pieces_and_refuses_unequal_ones(device: &Device) -> Result<()> {
         let stream = device.stream()?;
         let (mut empty, mut buffer, mut other, mut batch) = (stream.alloc::<u8>(0)?, stream.alloc::<u8>(2)?, [0u8; 2], Batch::new());

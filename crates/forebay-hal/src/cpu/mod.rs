@@ -8,19 +8,17 @@ mod team;
 
 pub use mapping::{HostChunks, HostPages, prefer_huge_pages, system_memory};
 pub use stores::Stores;
-pub use team::wake_helpers;
+pub use team::{threads, wake_helpers};
 
 use crate::{Address, Pattern, Piece, ShapedCopy};
 
 /// About ten microseconds of work: less is not worth another thread.
-const LEAST_SHARE: u64 = 64 << 10;
+pub const LEAST_SHARE: u64 = 64 << 10;
 const MOST_SHARE: u64 = 1 << 20;
 
 /// How much of `bytes` one task takes. Several tasks for each thread even out their speeds.
 fn share_of(bytes: u64) -> u64 {
-    (bytes / (crate::knob("TASKS", 2) * team::threads() as u64))
-        .clamp(crate::knob("LEAST", LEAST_SHARE), MOST_SHARE)
-        .next_multiple_of(4096)
+    (bytes / (2 * team::threads() as u64)).clamp(LEAST_SHARE, MOST_SHARE).next_multiple_of(4096)
 }
 
 /// Runs `task` on each share of `bytes`, given as an offset and a length.

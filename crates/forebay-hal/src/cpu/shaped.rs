@@ -12,6 +12,9 @@ const SHORTEST_RUN: u64 = 64;
 /// A transposed tile passes through this much scratch, which stays in the second-level cache. Without it,
 /// strides that are powers of two would put all of a tile's lines in one cache set.
 const TILE_BYTES: usize = 128 << 10;
+const TILE_ROW_BYTES: u64 = 1024;
+/// How many rows ahead the source is prefetched.
+const ROWS_AHEAD: u64 = 8;
 const LINE: usize = 64;
 
 /// # Safety
@@ -20,8 +23,14 @@ pub(super) unsafe fn copy(copy: &ShapedCopy, stores: Stores) {
     // SAFETY: the caller's promise; each pair of types has the sizes of its unit.
     unsafe {
         if let Some((run, outer)) = copy.run().filter(|&(run, _)| run >= SHORTEST_RUN) {
+            let next = outer.first().map_or(0, |axis| axis.from);
             return Axis::for_each_index(outer, copy.to(), copy.from(), &mut |to, from| {
-                stores.copy(to, from, run)
+                // The hardware's prefetcher cannot guess where the next run begins.
+                #[cfg(target_arch = "x86_64")]
+                (0..run.min(TILE_ROW_BYTES))
+                    .step_by(LINE)
+                    .for_each(|offset| x86::prefetch(from + next + offset));
+                stores.copy(to, from, run);
             });
         }
         match copy.unit() {
@@ -140,10 +149,9 @@ unsafe fn tiled<D: MadeFrom<S>, S: Copy>(
     stores: Stores,
 ) {
     let width = size_of::<D>() as u64;
-    let row_bytes = crate::knob("ROW", 1024);
-    let (most_inner, most_across) = (row_bytes / width, crate::knob("TILE", TILE_BYTES as u64) / row_bytes);
+    let (most_inner, most_across) = (TILE_ROW_BYTES / width, TILE_BYTES as u64 / TILE_ROW_BYTES);
     // An odd number of lines spreads a column over all cache sets.
-    let pitch = row_bytes + LINE as u64;
+    let pitch = TILE_ROW_BYTES + LINE as u64;
     for j in (0..across.len).step_by(most_across as usize) {
         for i in (0..inner.len).step_by(most_inner as usize) {
             let (columns, rows) = (most_inner.min(inner.len - i), most_across.min(across.len - j));
@@ -173,7 +181,6 @@ unsafe fn gather<D: MadeFrom<S>, S: Copy>(to: Address, from: Address, inner: Axi
     let width = size_of::<D>() as u64;
     let is_vector = cfg!(target_arch = "x86_64") && D::IS_SAME && (width, across.from) == (4, 4);
     let (whole_columns, whole_rows) = (inner.len / 4 * 4, across.len / 4 * 4);
-    let ahead = crate::knob("PRE", 8);
     // SAFETY: the caller's promise; every index is below its axis's length.
     unsafe {
         for i in (0..whole_columns).step_by(4) {
@@ -183,8 +190,8 @@ unsafe fn gather<D: MadeFrom<S>, S: Copy>(to: Address, from: Address, inner: Axi
                 #[cfg(target_arch = "x86_64")]
                 {
                     // Rows are too short and too many for the hardware's prefetcher.
-                    if (j * size_of::<S>() as u64).is_multiple_of(LINE as u64) && i + ahead < inner.len {
-                        (ahead..ahead + 4).for_each(|row| x86::prefetch(from + row * inner.from));
+                    if (j * size_of::<S>() as u64).is_multiple_of(LINE as u64) && i + ROWS_AHEAD < inner.len {
+                        (ROWS_AHEAD..ROWS_AHEAD + 4).for_each(|row| x86::prefetch(from + row * inner.from));
                     }
                     if is_vector {
                         x86::transpose_words(to, across.to, from, inner.from);

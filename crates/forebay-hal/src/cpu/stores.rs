@@ -5,23 +5,36 @@ use crate::Address;
 pub enum Stores {
     /// Through the cache, for bytes that the CPU will soon read.
     Cached,
-    /// Straight to memory, which saves reading each line first. Only x86-64 tells the two apart.
+    /// Straight to memory, which saves reading each line first. Only x86-64 tells these apart.
     Streaming,
+    /// As `Streaming`, and then pushes the source out of the core's cache. A device writes lines that
+    /// cores still hold at half its speed.
+    Draining,
 }
 
 const LINE: u64 = 64;
+/// The private cache of a large server core.
+const CORE_CACHE: u64 = 2 << 20;
 
 impl Stores {
     /// The better kind for a result of `bytes` that the CPU may use next.
     pub fn for_result(bytes: u64) -> Self {
-        if bytes >= crate::knob("NTMIN", 4 << 20) { Self::Streaming } else { Self::Cached }
+        if bytes >= 4 << 20 { Self::Streaming } else { Self::Cached }
+    }
+
+    /// The better kind for unpacking a download whose stages, `in_rotation` bytes in all, are written again.
+    pub fn for_unpacking(bytes: u64, in_rotation: u64) -> Self {
+        // Draining slows each thread, so it pays only with many, whose caches would keep the stages.
+        let threads = super::threads() as u64;
+        let drains = threads >= 8 && threads * CORE_CACHE >= in_rotation && bytes >= 512 << 10;
+        if drains { Self::Draining } else { Self::for_result(bytes) }
     }
 
     /// Runs `writes`, and then makes its streaming stores visible as ordinary ones are.
     pub(super) fn fenced(self, writes: impl FnOnce()) {
         writes();
         #[cfg(target_arch = "x86_64")]
-        if self == Self::Streaming {
+        if self != Self::Cached {
             // SAFETY: every x86-64 has SSE.
             unsafe { std::arch::x86_64::_mm_sfence() };
         }
@@ -45,10 +58,10 @@ impl Stores {
         #[cfg(target_arch = "x86_64")]
         // SAFETY: the lines are within the ranges, and aligned in the destination.
         unsafe {
-            if is_x86_feature_detected!("avx512f") && crate::knob("AVX", 1) == 1 {
-                x86::stream_wide(to + head, from + head, lines);
-            } else {
-                x86::stream(to + head, from + head, lines);
+            match (self, is_x86_feature_detected!("avx512f")) {
+                (Self::Draining, true) => x86::stream_wide::<true>(to + head, from + head, lines),
+                (_, true) => x86::stream_wide::<false>(to + head, from + head, lines),
+                (_, false) => x86::stream(to + head, from + head, lines),
             }
         }
         plain(head + lines * LINE, bytes);
@@ -65,6 +78,8 @@ mod x86 {
 
     /// The hardware's prefetcher stops at the end of each page, so ask for the next one in time.
     const AHEAD: u64 = 4096;
+    /// Far enough back that the load of that line has finished.
+    const BEHIND: u64 = 1024;
 
     /// # Safety
     /// Both ranges are valid, and `to` is aligned to a line.
@@ -84,16 +99,19 @@ mod x86 {
     /// # Safety
     /// As [`stream`], on a CPU with AVX-512.
     #[target_feature(enable = "avx512f")]
-    pub(super) unsafe fn stream_wide(to: Address, from: Address, lines: u64) {
-        let ahead = crate::knob("AHEAD", AHEAD);
+    pub(super) unsafe fn stream_wide<const DRAINS: bool>(to: Address, from: Address, lines: u64) {
         for offset in (0..lines).map(|line| line * LINE) {
             // SAFETY: the caller's promise. A prefetch may name any address.
             unsafe {
-                _mm_prefetch::<_MM_HINT_T1>((from + (offset + ahead).min(lines * LINE)).0 as *const i8);
+                _mm_prefetch::<_MM_HINT_T1>((from + (offset + AHEAD).min(lines * LINE)).0 as *const i8);
                 _mm512_stream_si512(
                     (to + offset).0 as *mut __m512i,
                     ((from + offset).0 as *const __m512i).read_unaligned(),
                 );
+                if DRAINS && offset >= BEHIND {
+                    // A hint, which CPUs that lack it take for a no-op.
+                    std::arch::asm!("cldemote [{}]", in(reg) (from + (offset - BEHIND)).0, options(nostack, preserves_flags));
+                }
             }
         }
     }

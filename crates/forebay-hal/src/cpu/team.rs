@@ -50,12 +50,9 @@ static CALLS: AtomicU64 = AtomicU64::new(0);
 static HELPERS: OnceLock<Vec<Thread>> = OnceLock::new();
 
 /// How many threads a job can have, the caller included.
-pub(super) fn threads() -> usize {
-    static THREADS: LazyLock<usize> = LazyLock::new(|| {
-        std::thread::available_parallelism()
-            .map_or(1, usize::from)
-            .min(crate::knob("THREADS", MOST_THREADS as u64) as usize)
-    });
+pub fn threads() -> usize {
+    static THREADS: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS));
     *THREADS
 }
 

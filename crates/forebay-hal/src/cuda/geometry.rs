@@ -67,6 +67,7 @@ pub(super) struct Tile {
     across: Axis,
     inner_total: u32,
     across_total: u32,
+    inner_axis: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -111,14 +112,12 @@ impl Geometry {
     fn tiled(copy: &ShapedCopy, across_index: usize) -> Option<Self> {
         let (unit, inner, across) = (copy.unit(), copy.axes()[0], copy.axes()[across_index]);
         let (method, (inner_len, across_len)) = match full_tile(unit) {
-            Some(full) if inner.len >= full.0 && across.len >= full.1 && crate::knob("FULL", 1) == 1 => {
-                (Method::FullTiled, full)
-            }
+            Some(full) if inner.len >= full.0 && across.len >= full.1 => (Method::FullTiled, full),
             _ => {
                 // Square if both axes allow; otherwise the long axis takes what the short one leaves.
                 let units = (TILE_BYTES / unit.read().max(unit.written())).min(MOST_TILE_UNITS);
                 let in_warps = |len: u64| if len > 32 { len / 32 * 32 } else { len };
-                let across_len = across.len.min(in_warps(units / inner.len.min(crate::knob("TA", 64))));
+                let across_len = across.len.min(in_warps(units / inner.len.min(64)));
                 (Method::Tiled, (inner.len.min(in_warps(units / across_len)), across_len))
             }
         };
@@ -128,17 +127,18 @@ impl Geometry {
             from: axis.from * len,
         };
         let others = copy.axes().iter().enumerate().filter(|&(index, _)| index != 0 && index != across_index);
-        let indices = IndexBox::new(
-            copy,
-            [in_tiles(inner, inner_len), in_tiles(across, across_len)]
-                .into_iter()
-                .chain(others.map(|(_, &axis)| axis)),
-        );
+        // Unaligned rows share lines with the next tile. With a far shorter axis first, both of a tile's
+        // neighbours run while those lines are still in the cache.
+        let mut steps = [in_tiles(inner, inner_len), in_tiles(across, across_len)];
+        let inner_axis = usize::from(steps[1].len * 4 < steps[0].len);
+        steps.swap(0, inner_axis);
+        let indices = IndexBox::new(copy, steps.into_iter().chain(others.map(|(_, &axis)| axis)));
         let tile = Tile {
             inner: crate::Axis { len: inner_len, ..inner }.into(),
             across: crate::Axis { len: across_len, ..across }.into(),
             inner_total: inner.len as u32,
             across_total: across.len as u32,
+            inner_axis: inner_axis as u32,
         };
         (inner_len * across_len >= BLOCK_THREADS.into()).then_some(Self {
             method,

@@ -346,6 +346,19 @@ unsafe impl Backend for Cuda {
             .run(|api| unsafe { api.copy(destination.0, source.0, bytes as usize, native(stream)) }.check())
     }
 
+    unsafe fn copy_from_stage(
+        &self,
+        stream: StreamHandle,
+        destination: Address,
+        source: Address,
+        bytes: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for both ranges.
+        self.context.run(|api| unsafe {
+            api.upload(destination.0, source.0 as *const u8, bytes as usize, native(stream)).check()
+        })
+    }
+
     unsafe fn copy_shaped(&self, stream: StreamHandle, copy: &ShapedCopy) -> Result<()> {
         // SAFETY: the caller vouches for both sides.
         self.context.run(|api| unsafe { self.kernels()?.copy_shaped(api, native(stream), copy) })

@@ -141,13 +141,11 @@ impl Use<'_> {
         Access { bytes: offset..offset + bytes, is_whole: bytes == block.bytes && !is_hull, writes, is_hull }
     }
 
-    /// Widens it to cover `other`, a use of the same kind of the same block.
-    #[inline]
-    pub(crate) fn include(&mut self, other: Span<'_>) {
-        let Span { offset, bytes, .. } = self.span;
-        self.span.offset = offset.min(other.offset);
-        self.span.bytes = (offset + bytes).max(other.offset + other.bytes) - self.span.offset;
-        self.is_hull = true;
+    /// The same kind of use of several parts of the same block, which all lie in `addresses`.
+    pub(crate) fn over_hull(self, addresses: std::ops::Range<Address>) -> Self {
+        let (offset, bytes) =
+            (addresses.start.0 - self.span.block.address.0, addresses.end.0 - addresses.start.0);
+        Self { span: Span { offset, bytes, ..self.span }, is_hull: true, ..self }
     }
 
     /// Blocks until the host may make this use.

@@ -79,11 +79,13 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Some elements, to read.
+    #[inline]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<'_, T>> {
         self.view().slice(range)
     }
 
     /// Some elements, to write.
+    #[inline]
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
         self.view_mut().slice_mut(range)
     }

@@ -53,7 +53,7 @@ impl<'a, T: Pod> View<'a, T> {
     }
 
     /// Some of the elements.
-    #[inline]
+    #[inline(always)]
     pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         let len = self.len();
         let start = match range.start_bound() {
@@ -149,12 +149,13 @@ impl<'a, T: Pod> ViewMut<'a, T> {
     }
 
     /// Some of the elements.
-    #[inline]
+    #[inline(always)]
     pub fn slice_mut(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(range).map(Self)
     }
 
     /// The elements before `middle` and the rest. Two streams can write them at the same time.
+    #[inline(always)]
     pub fn split_at_mut(self, middle: usize) -> Result<(Self, Self)> {
         Ok((Self(self.0.slice(..middle)?), Self(self.0.slice(middle..)?)))
     }

@@ -7,16 +7,9 @@ use forebay_hal::{Piece, ShapedCopy};
 
 use super::place::Place;
 use super::route::Route;
-use super::staged::{stores_for_stage, wave_bytes};
-use super::staging::Stage;
+use super::wave::{Wave, is_long, stage_bytes};
 use super::{Destination, Source, require_same_len};
-use crate::{Pod, Result, Stream};
-
-/// A piece this long is cheaper as a copy of its own.
-const LONGEST_ON_DEVICE: u64 = 16 << 20;
-const LONGEST_WITH_HOST: u64 = 1 << 20;
-const ENTRY_BYTES: u64 = size_of::<Piece>() as u64;
-const STAGED_ALIGNMENT: u64 = 16;
+use crate::{Address, Error, Pod, Result, Stream};
 
 /// Copies for [`Stream::copy_batch`], each between any spaces, devices and host slices.
 ///
@@ -34,27 +27,33 @@ const STAGED_ALIGNMENT: u64 = 16;
 pub struct Batch<'a> {
     pieces: Vec<Piece>,
     groups: Vec<Group<'a>>,
+    /// The ids of the last group's buffers.
+    last_buffers: Option<(usize, usize)>,
 }
 
 /// Consecutive pieces between the same two buffers, which are ordered as one use of each.
 struct Group<'a> {
+    /// The places of the first piece, or places that cover it.
     to: Place<'a>,
     from: Place<'a>,
-    pieces: Range<usize>,
+    first_piece: usize,
 }
 
 impl<'a> Place<'a> {
-    #[inline]
-    fn is_in_same_buffer(&self, other: &Place<'a>) -> bool {
-        let block = |place: &Place<'_>| place.used.as_ref().map(|used| std::ptr::from_ref(used.span.block));
-        block(self) == block(other)
+    /// Zero for a host slice.
+    #[inline(always)]
+    fn buffer_id(&self) -> usize {
+        self.used.as_ref().map_or(0, |used| std::ptr::from_ref(used.span.block) as usize)
     }
 
-    #[inline]
-    fn include(&mut self, other: &Place<'a>) {
-        if let (Some(used), Some(other)) = (&mut self.used, &other.used) {
-            used.include(other.span);
-        }
+    /// Widens it to this `end` of all `pieces`.
+    #[inline(always)]
+    fn covering(self, pieces: &[Piece], end: impl Fn(&Piece) -> Address) -> Self {
+        let Some(used) = self.used.filter(|_| pieces.len() > 1) else { return self };
+        let widen = |hull: Range<Address>, piece: &Piece| {
+            hull.start.min(end(piece))..hull.end.max(end(piece) + piece.bytes)
+        };
+        used.over_hull(pieces.iter().fold(end(&pieces[0])..end(&pieces[0]), widen)).into()
     }
 }
 
@@ -66,11 +65,11 @@ impl<'a> Batch<'a> {
 
     /// An empty batch with room for `copies`.
     pub fn with_capacity(copies: usize) -> Self {
-        Self { pieces: Vec::with_capacity(copies), groups: Vec::new() }
+        Self { pieces: Vec::with_capacity(copies), ..Self::default() }
     }
 
     /// Adds a copy. The lengths must agree, and may be zero.
-    #[inline]
+    #[inline(always)]
     pub fn add<T: Pod>(
         &mut self,
         destination: impl Into<Destination<'a, T>>,
@@ -82,113 +81,58 @@ impl<'a> Batch<'a> {
         if bytes == 0 {
             return Ok(());
         }
-        let index = self.pieces.len();
-        self.pieces.push(Piece { to: to.address, from: from.address, bytes });
-        match self.groups.last_mut() {
-            Some(group) if group.to.is_in_same_buffer(&to) && group.from.is_in_same_buffer(&from) => {
-                group.to.include(&to);
-                group.from.include(&from);
-                group.pieces.end += 1;
-            }
-            _ => self.groups.push(Group { to, from, pieces: index..index + 1 }),
+        let buffers = Some((to.buffer_id(), from.buffer_id()));
+        if self.last_buffers != buffers {
+            self.last_buffers = buffers;
+            self.groups.push(Group { to, from, first_piece: self.pieces.len() });
         }
+        self.pieces.push(Piece { to: to.address, from: from.address, bytes });
         Ok(())
     }
-}
 
-/// The pieces that one kernel copies. Its table, and the data of pageable ends, go in one stage.
-struct Wave<'a> {
-    stream: &'a Stream,
-    stage: Option<Stage<'a>>,
-    /// Stage bytes that the rest of the batch needs, and that this wave may take.
-    remaining: u64,
-    capacity: u64,
-    staged: u64,
-    table: Vec<Piece>,
-    to_pack: Vec<Piece>,
-    to_unpack: Vec<Piece>,
-}
-
-/// An upper bound on the stage bytes that a piece needs.
-fn stage_bytes(bytes: u64, route: Route) -> u64 {
-    let entries = bytes.div_ceil(Piece::MOST_BYTES);
-    entries * ENTRY_BYTES
-        + if route == Route::OnDevice { 0 } else { bytes.next_multiple_of(STAGED_ALIGNMENT) }
-}
-
-fn is_long(piece: &Piece, route: Route) -> bool {
-    route == Route::BetweenDevices
-        || piece.bytes > if route == Route::OnDevice { LONGEST_ON_DEVICE } else { LONGEST_WITH_HOST }
-}
-
-impl Wave<'_> {
-    /// # Safety
-    /// The piece is valid on `route`, and ordered.
-    #[inline]
-    unsafe fn add(&mut self, piece: Piece, route: Route) -> Result<()> {
-        for offset in (0..piece.bytes).step_by(Piece::MOST_BYTES as usize) {
-            let mut entry = Piece {
-                to: piece.to + offset,
-                from: piece.from + offset,
-                bytes: Piece::MOST_BYTES.min(piece.bytes - offset),
-            };
-            let needed = stage_bytes(entry.bytes, route);
-            if self.staged + self.table.len() as u64 * ENTRY_BYTES + needed > self.capacity {
-                // SAFETY: the promise of each earlier call.
-                unsafe { self.send() }?;
-                let stage = self.stream.stage(self.remaining.min(wave_bytes(self.remaining)))?;
-                (self.capacity, self.stage) = (stage.bytes.min(wave_bytes(self.remaining)), Some(stage));
-            }
-            if let Some(stage) = self.stage.as_ref().filter(|_| route != Route::OnDevice) {
-                let middle = stage.address + self.staged;
-                self.staged += needed - ENTRY_BYTES;
-                if route == Route::Upload {
-                    self.to_pack.push(Piece {
-                        to: middle,
-                        from: std::mem::replace(&mut entry.from, middle),
-                        ..entry
-                    });
-                } else {
-                    self.to_unpack.push(Piece {
-                        to: std::mem::replace(&mut entry.to, middle),
-                        from: middle,
-                        ..entry
-                    });
+    /// Adds many copies between the same two ends, at less cost than [`add`](Self::add) for each.
+    ///
+    /// A part is `(to, from, len)`: where it begins in the destination and in the source, and its length.
+    /// Parts that overlap in the destination are refused, and then none is added.
+    pub fn add_parts<T: Pod>(
+        &mut self,
+        destination: impl Into<Destination<'a, T>>,
+        source: impl Into<Source<'a, T>>,
+        parts: impl IntoIterator<Item = (usize, usize, usize)>,
+    ) -> Result<()> {
+        let (destination, source, first_piece) = (destination.into(), source.into(), self.pieces.len());
+        let (to, from, bytes) =
+            (destination.place, source.place, |elements: usize| (elements * size_of::<T>()) as u64);
+        let (mut is_ascending, mut last_end) = (true, 0);
+        for (to_start, from_start, count) in parts {
+            for (start, len) in [(to_start, destination.len), (from_start, source.len)] {
+                if start > len || count > len - start {
+                    self.pieces.truncate(first_piece);
+                    return Err(Error::OutOfBounds { start, end: start.saturating_add(count), len });
                 }
             }
-            self.remaining -= needed;
-            self.table.push(entry);
-        }
-        Ok(())
-    }
-
-    /// # Safety
-    /// As [`add`](Self::add), for each piece added.
-    unsafe fn send(&mut self) -> Result<()> {
-        let Some(stage) = self.stage.take() else { return Ok(()) };
-        let stream = self.stream;
-        // SAFETY: the caller's promise. The stage has room for the data and the table, and is the host's
-        // until the kernel is queued and again once it has completed.
-        unsafe {
-            cpu::copy_pieces(&self.to_pack, stores_for_stage(self.staged));
-            let table = std::slice::from_raw_parts_mut(
-                (stage.address + self.staged).0 as *mut Piece,
-                self.table.len(),
-            );
-            table.copy_from_slice(&self.table);
-            stream.driver().call(format_args!("copy {} pieces", table.len()), |backend| {
-                backend.copy_pieces(stream.handle, table)
-            })?;
-            let count = stage.note_queued(false)?;
-            if !self.to_unpack.is_empty() {
-                cpu::wake_helpers(self.staged);
-                stream.timeline.synchronize_to(count)?;
-                cpu::copy_pieces(&self.to_unpack, Stores::Cached);
-                stage.finish();
+            if bytes(count) > 0 {
+                is_ascending &= std::mem::replace(&mut last_end, to_start + count) <= to_start;
+                self.pieces.push(Piece {
+                    to: to.address + bytes(to_start),
+                    from: from.address + bytes(from_start),
+                    bytes: bytes(count),
+                });
             }
         }
-        [&mut self.table, &mut self.to_pack, &mut self.to_unpack].into_iter().for_each(Vec::clear);
-        self.staged = 0;
+        let added = &mut self.pieces[first_piece..];
+        if !is_ascending {
+            added.sort_unstable_by_key(|piece| piece.to);
+            if let Some(pair) = added.windows(2).find(|pair| pair[0].to + pair[0].bytes > pair[1].to) {
+                let element = (pair[1].to.0 - to.address.0) / bytes(1);
+                self.pieces.truncate(first_piece);
+                return Err(Error::invalid("add to a batch", format!("two parts write element {element}")));
+            }
+        }
+        if !added.is_empty() {
+            self.last_buffers = Some((to.buffer_id(), from.buffer_id()));
+            self.groups.push(Group { to, from, first_piece });
+        }
         Ok(())
     }
 }
@@ -199,49 +143,52 @@ impl Stream {
     /// It blocks as [`copy`](Self::copy) does, and is finished with all host slices on return.
     pub fn copy_batch(&self, batch: Batch<'_>) -> Result<()> {
         self.driver().permit("copy a batch")?;
-        let routed: Vec<_> = batch
-            .groups
-            .iter()
-            .map(|group| (group, self.route(&group.to, &group.from), &batch.pieces[group.pieces.clone()]))
-            .collect();
-        let (mut uses, mut on_host, mut remaining) = (Vec::new(), Vec::new(), 0);
-        for &(Group { to, from, .. }, route, pieces) in &routed {
+        let (mut routed, mut uses, mut on_host, mut total) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        let ends = batch.groups.iter().skip(1).map(|group| group.first_piece).chain([batch.pieces.len()]);
+        for (group, end) in batch.groups.iter().zip(ends) {
+            let pieces = &batch.pieces[group.first_piece..end];
+            let (to, from) = (
+                group.to.covering(pieces, |piece| piece.to),
+                group.from.covering(pieces, |piece| piece.from),
+            );
+            let route = self.route(&to, &from);
             match route {
                 Route::OnDevice => uses.extend(to.used.into_iter().chain(from.used)),
-                Route::Upload => self.wait_on_host(&[from]).map(|()| uses.extend(to.used))?,
-                Route::Download => self.wait_on_host(&[to]).map(|()| uses.extend(from.used))?,
-                Route::OnHost => self.wait_on_host(&[to, from])?,
+                Route::Upload => self.wait_on_host(&[&from]).map(|()| uses.extend(to.used))?,
+                Route::Download => self.wait_on_host(&[&to]).map(|()| uses.extend(from.used))?,
+                Route::OnHost => self.wait_on_host(&[&to, &from])?,
                 Route::BetweenDevices => {}
             }
-            for piece in pieces {
-                match route {
-                    _ if is_long(piece, route) => {
-                        // SAFETY: `add` checked the piece against borrows that are disjoint from all others.
-                        unsafe { self.transfer(*to, *from, &ShapedCopy::flat(*piece)) }?
-                    }
-                    Route::OnHost => on_host.push(*piece),
-                    _ => remaining += stage_bytes(piece.bytes, route),
-                }
+            for piece in pieces.iter().filter(|piece| is_long(piece, route)) {
+                // SAFETY: `add` checked the piece against borrows that are disjoint from all others.
+                unsafe { self.transfer(to, from, &ShapedCopy::flat(*piece)) }?;
+            }
+            let short = pieces.iter().filter(move |piece| !is_long(piece, route));
+            if route == Route::OnHost {
+                on_host.extend(short);
+            } else {
+                total += short.clone().map(|piece| stage_bytes(piece.bytes, route)).sum::<u64>();
+                routed.push((route, short));
             }
         }
         // SAFETY: as above, and the host has waited for these.
         unsafe { cpu::copy_pieces(&on_host, Stores::Cached) };
-        if remaining == 0 {
+        if total == 0 {
             return Ok(());
         }
 
         self.timeline.require_not_capturing(self.handle)?;
         let _ordered = self.order("copy a batch", &uses)?;
-        let (table, to_pack, to_unpack) = (Vec::with_capacity(batch.pieces.len()), Vec::new(), Vec::new());
-        let mut wave =
-            Wave { stream: self, stage: None, remaining, capacity: 0, staged: 0, table, to_pack, to_unpack };
+        let has_data = routed.iter().any(|(route, _)| matches!(route, Route::Upload | Route::Download));
+        let mut wave = Wave::new(self, total, has_data);
         // SAFETY: as above; the device's ends are ordered, and the host has waited for the others.
         unsafe {
-            for &(_, route, pieces) in routed.iter().filter(|(_, route, _)| *route != Route::OnHost) {
-                pieces
-                    .iter()
-                    .filter(|piece| !is_long(piece, route))
-                    .try_for_each(|&piece| wave.add(piece, route))?;
+            for (route, mut pieces) in routed {
+                // A constant route lets the commonest loop shrink to a few instructions.
+                match route {
+                    Route::OnDevice => pieces.try_for_each(|&piece| wave.add(piece, Route::OnDevice))?,
+                    _ => pieces.try_for_each(|&piece| wave.add(piece, route))?,
+                }
             }
             wave.send()
         }

@@ -11,6 +11,7 @@ mod resize;
 mod route;
 mod staged;
 mod staging;
+mod wave;
 
 pub use batch::Batch;
 pub use layout::{ConvertTo, Layout};

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use forebay_hal::cpu::{self, Stores};
-use forebay_hal::{Piece, ShapedCopy, knob};
+use forebay_hal::{Piece, ShapedCopy};
 
 use super::route::queue_copy;
 use super::staging::{LARGEST_STAGE, Stage};
@@ -13,25 +13,36 @@ use crate::{Result, Stream};
 
 /// Waves that a download keeps queued ahead of the one that the host is unpacking.
 const WAVES_AHEAD: usize = 3;
+/// It is also the most for each thread, so that a few threads' waves stay in the cache.
+const LEAST_WAVE: u64 = 512 << 10;
+/// An upload up to this size is always staged, so that it need not wait for the stream.
+const LONGEST_QUEUED_UPLOAD: u64 = 256 << 10;
 
 /// Nothing overlaps with the first wave and the last, so there should be many. But each costs a driver call.
 pub(super) fn wave_bytes(bytes: u64) -> u64 {
-    (bytes / knob("WAVES", 8)).next_power_of_two().clamp(knob("WMIN", 512 << 10), knob("WMAX", LARGEST_STAGE))
+    (bytes / 8).next_power_of_two().clamp(LEAST_WAVE, LARGEST_STAGE.min(cpu::threads() as u64 * LEAST_WAVE))
+}
+
+/// The driver unpacks at one thread's best, which two or three beat only once the waves overlap well.
+fn longest_direct_download() -> u64 {
+    if cpu::threads() < 4 { 8 * LEAST_WAVE } else { cpu::LEAST_SHARE }
 }
 
 /// The device reads a small stage soonest from the cache, and a large one from memory.
 pub(super) fn stores_for_stage(bytes: u64) -> Stores {
-    if bytes >= knob("UPNT", 128 << 10) { Stores::Streaming } else { Stores::Cached }
+    if bytes >= 128 << 10 { Stores::Streaming } else { Stores::Cached }
 }
 
 impl Stream {
+    /// The driver stages too, on one thread.
+    fn gains_by_staging(&self) -> bool {
+        cpu::threads() > 1 && !self.driver().properties.copies_pageable_directly
+    }
+
     /// # Safety
     /// As [`transfer`](Self::transfer), with a source that the host may read now.
     pub(super) unsafe fn upload_staged(&self, written: Use<'_>, copy: &ShapedCopy) -> Result<()> {
-        let is_direct = |piece: &Piece| {
-            piece.bytes <= knob("UPDIRECT", 0)
-                || self.driver().properties.copies_pageable_directly && piece.bytes > LARGEST_STAGE
-        };
+        let is_direct = |piece: &Piece| piece.bytes > LONGEST_QUEUED_UPLOAD && !self.gains_by_staging();
         if let Some(Piece { to, from, bytes }) = copy.as_flat().filter(is_direct) {
             // SAFETY: the caller's promise.
             return self.run_to_completion("upload", bytes, &[written], |backend| unsafe {
@@ -45,7 +56,17 @@ impl Stream {
         let (bytes, uses) = (copy.bytes(), [written]);
         self.timeline.require_not_capturing(self.handle)?;
         let _ordered = self.order("upload", &uses)?;
-        for wave in copy.parts(wave_bytes(bytes)) {
+        if let Some(piece) = copy.as_flat().filter(|_| bytes <= cpu::LEAST_SHARE) {
+            // SAFETY: the caller's promise.
+            return unsafe { self.upload_small(piece) };
+        }
+        // The host has nothing left to do while the last wave travels, so that one goes in smaller parts.
+        let (most, mut left) = (wave_bytes(bytes), bytes);
+        let tapered = copy.parts(most).flat_map(|wave| {
+            left -= wave.bytes();
+            wave.parts(if left == 0 { (most / 2).max(LEAST_WAVE) } else { most })
+        });
+        for wave in tapered {
             let stage = self.stage(wave.bytes())?;
             let (pack, send) = wave.through(stage.address);
             // SAFETY: the caller's promise; the stage is the host's until its copy is queued.
@@ -60,12 +81,24 @@ impl Stream {
         Ok(())
     }
 
+    /// One wave on one thread, for sizes at which planning would show beside the driver's few microseconds.
+    ///
+    /// # Safety
+    /// The host may read the source now, and the write is ordered.
+    unsafe fn upload_small(&self, Piece { to, from, bytes }: Piece) -> Result<()> {
+        let stage = self.stage(bytes)?;
+        // SAFETY: the caller's promise; the stage is the host's until its copy is queued.
+        self.driver().call(format_args!("upload {bytes} bytes"), |backend| unsafe {
+            (stage.address.0 as *mut u8).copy_from_nonoverlapping(from.0 as *const u8, bytes as usize);
+            backend.copy_from_stage(self.handle, to, stage.address, bytes)
+        })?;
+        stage.note_queued(false).map(drop)
+    }
+
     /// # Safety
     /// As [`transfer`](Self::transfer), with a destination that the host may write now.
     pub(super) unsafe fn download_staged(&self, read: Use<'_>, copy: &ShapedCopy) -> Result<()> {
-        let is_direct = |piece: &Piece| {
-            piece.bytes <= knob("DOWNDIRECT", 64 << 10) || self.driver().properties.copies_pageable_directly
-        };
+        let is_direct = |piece: &Piece| piece.bytes <= longest_direct_download() || !self.gains_by_staging();
         if let Some(Piece { to, from, bytes }) = copy.as_flat().filter(is_direct) {
             // SAFETY: the caller's promise.
             return self.run_to_completion("download", bytes, &[read], |backend| unsafe {
@@ -98,7 +131,9 @@ impl Stream {
             cpu::wake_helpers(unpack.bytes());
             self.timeline.synchronize_to(count)?;
             // SAFETY: the caller's promise; the device has filled the stage.
-            unsafe { cpu::copy(&unpack, Stores::for_result(bytes)) };
+            unsafe {
+                cpu::copy(&unpack, Stores::for_unpacking(bytes, wave_bytes(bytes) * WAVES_AHEAD as u64))
+            };
             stage.finish();
         }
         ordered.completed();
