@@ -45,6 +45,7 @@ fn name(direction: &str, bytes: usize, skew: usize) -> String {
 
 pub fn run(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
     let mut rows = pageable(device, is_wanted)?;
+    rows.extend(pinned(device, is_wanted)?);
     if is_wanted("pin 1 GiB") {
         rows.push(pinning(device)?);
     }
@@ -67,8 +68,7 @@ fn pageable(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
     let (stream, raw, spread) =
         (device.stream()?, RawStream::on(device)?, largest.max(LEAST_SPREAD) + 4 * KIB);
     let (data, mut back, mut buffer) = (noise(spread), vec![1; spread], stream.alloc::<u8>(spread)?);
-    let (base, baseline_name, mut rows, mut turns) =
-        (buffer.address(), call_name(device, "cuMemcpyAsync", "the host's own copy"), Vec::new(), 0);
+    let (base, baseline_name, mut rows, mut turns) = (buffer.address(), copy_name(device), Vec::new(), 0);
     for (bytes, skew) in cases {
         turns += 1000;
         let stride = (bytes + skew).next_multiple_of(4 * KIB);
@@ -128,6 +128,37 @@ fn pageable(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
         ensure!(back[range(0)] == data[range(0)], "{bytes} bytes changed on the way");
     }
     Ok(rows)
+}
+
+/// The link's own speed, which is the ceiling for every other copy.
+fn pinned(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
+    const BYTES: usize = 256 * MIB;
+    let mut rows = Vec::new();
+    for (case, is_upload) in [("pinned upload 256.0 MiB", true), ("pinned download 256.0 MiB", false)] {
+        if !is_wanted(case) {
+            continue;
+        }
+        let (stream, raw, data) = (device.stream()?, RawStream::on(device)?, noise(BYTES));
+        let pool = Pool::new(device, PoolOptions { space: Space::Pinned, ..Default::default() })?;
+        let ends = (stream.alloc::<u8>(BYTES)?, pool.alloc::<u8>(&stream, BYTES)?);
+        let (mut destination, mut source) = if is_upload { ends } else { (ends.1, ends.0) };
+        stream.upload_into(&mut source, &data)?;
+        stream.copy(&mut destination, &source)?;
+        ensure!(stream.download(&destination)? == data, "{case} changed the bytes");
+        let (to, from) = (destination.address(), source.address());
+        let mut ours = |_| Ok(stream.copy(&mut destination, &source).and_then(|()| stream.synchronize())?);
+        let mut theirs = |_| {
+            // SAFETY: nothing is pending on either buffer.
+            unsafe { raw.backend.copy(raw.handle, to, from, BYTES as u64) }?;
+            raw.synchronize()
+        };
+        rows.push(Row::of_bandwidth(case, BYTES, race(BYTES, [&mut ours, &mut theirs])?, copy_name(device)));
+    }
+    Ok(rows)
+}
+
+fn copy_name(device: &Device) -> &'static str {
+    call_name(device, "cuMemcpyAsync", "the host's own copy")
 }
 
 fn pinning(device: &Device) -> Result<Row> {

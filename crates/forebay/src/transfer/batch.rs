@@ -27,16 +27,17 @@ use crate::{Address, Error, Pod, Result, Stream};
 pub struct Batch<'a> {
     pieces: Vec<Piece>,
     groups: Vec<Group<'a>>,
-    /// The ids of the last group's buffers.
+    /// The ids of the last group's buffers, if it can take more pieces.
     last_buffers: Option<(usize, usize)>,
 }
 
 /// Consecutive pieces between the same two buffers, which are ordered as one use of each.
 struct Group<'a> {
-    /// The places of the first piece, or places that cover it.
     to: Place<'a>,
     from: Place<'a>,
     first_piece: usize,
+    /// Whether the places cover every piece, and not just the first.
+    covers_all: bool,
 }
 
 impl<'a> Place<'a> {
@@ -84,7 +85,7 @@ impl<'a> Batch<'a> {
         let buffers = Some((to.buffer_id(), from.buffer_id()));
         if self.last_buffers != buffers {
             self.last_buffers = buffers;
-            self.groups.push(Group { to, from, first_piece: self.pieces.len() });
+            self.groups.push(Group { to, from, first_piece: self.pieces.len(), covers_all: false });
         }
         self.pieces.push(Piece { to: to.address, from: from.address, bytes });
         Ok(())
@@ -130,8 +131,8 @@ impl<'a> Batch<'a> {
             }
         }
         if !added.is_empty() {
-            self.last_buffers = Some((to.buffer_id(), from.buffer_id()));
-            self.groups.push(Group { to, from, first_piece });
+            self.last_buffers = None;
+            self.groups.push(Group { to, from, first_piece, covers_all: true });
         }
         Ok(())
     }
@@ -147,10 +148,12 @@ impl Stream {
         let ends = batch.groups.iter().skip(1).map(|group| group.first_piece).chain([batch.pieces.len()]);
         for (group, end) in batch.groups.iter().zip(ends) {
             let pieces = &batch.pieces[group.first_piece..end];
-            let (to, from) = (
-                group.to.covering(pieces, |piece| piece.to),
-                group.from.covering(pieces, |piece| piece.from),
-            );
+            let (to, from) = match *group {
+                Group { to, from, covers_all: true, .. } => (to, from),
+                Group { to, from, .. } => {
+                    (to.covering(pieces, |piece| piece.to), from.covering(pieces, |piece| piece.from))
+                }
+            };
             let route = self.route(&to, &from);
             match route {
                 Route::OnDevice => uses.extend(to.used.into_iter().chain(from.used)),
@@ -159,17 +162,20 @@ impl Stream {
                 Route::OnHost => self.wait_on_host(&[&to, &from])?,
                 Route::BetweenDevices => {}
             }
-            for piece in pieces.iter().filter(|piece| is_long(piece, route)) {
-                // SAFETY: `add` checked the piece against borrows that are disjoint from all others.
-                unsafe { self.transfer(to, from, &ShapedCopy::flat(*piece)) }?;
+            for piece in pieces {
+                if is_long(piece, route) {
+                    // SAFETY: adding checked the piece against borrows that are disjoint from all others.
+                    unsafe { self.transfer(to, from, &ShapedCopy::flat(*piece)) }?;
+                } else if route == Route::OnHost {
+                    on_host.push(*piece);
+                } else {
+                    total += stage_bytes(piece.bytes, route);
+                }
             }
-            let short = pieces.iter().filter(move |piece| !is_long(piece, route));
-            if route == Route::OnHost {
-                on_host.extend(short);
-            } else {
-                total += short.clone().map(|piece| stage_bytes(piece.bytes, route)).sum::<u64>();
-                routed.push((route, short));
-            }
+            routed.extend(
+                (route != Route::OnHost)
+                    .then(|| (route, pieces.iter().filter(move |piece| !is_long(piece, route)))),
+            );
         }
         // SAFETY: as above, and the host has waited for these.
         unsafe { cpu::copy_pieces(&on_host, Stores::Cached) };
