@@ -154,6 +154,24 @@ fn bench_reports_each_load_beside_its_baseline() {
 }
 
 #[test]
+fn bench_times_and_verifies_chosen_transfers() {
+    let rows = json(&[
+        "bench",
+        "transfer",
+        "--backend",
+        "host",
+        "--only",
+        "upload 1001|4 KiB from pinned|5000000x3",
+    ]);
+    let cases: Vec<_> = rows.as_array().unwrap().iter().map(|row| row["case"].as_str().unwrap()).collect();
+    assert_eq!(
+        cases,
+        ["upload 1001 B at +3", "batch 1000 x 4 KiB from pinned", "permute f64 5000000x3 to 1,0"]
+    );
+    assert!(error(&["bench", "transfer", "--backend", "host", "--only", "teleport"]).contains("no case"));
+}
+
+#[test]
 fn exported_loads_replay() {
     let folder = tempfile::tempdir().unwrap();
     json(&["bench", "--backend", "host", "--export-loads", folder.path().to_str().unwrap()]);

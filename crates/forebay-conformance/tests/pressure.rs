@@ -109,3 +109,13 @@ fn short_lived_streams_reuse_their_slots_and_memory() {
     }
     assert_eq!(sim.bytes_held(), 10 * PAGE as u64);
 }
+
+#[test]
+fn staging_stays_bounded_however_much_is_uploaded() {
+    let (sim, _device, [stream, _]) = device_of(1000);
+    let (mut buffer, data) = (stream.alloc::<u8>(100_000).unwrap(), vec![1; 100_000]);
+    (0..1000).for_each(|_| stream.upload_into(&mut buffer, &data).unwrap());
+    let pinned_chunks = sim.calls().iter().filter(|&&call| call == "allocate").count();
+    assert!((1..=4).contains(&pinned_chunks), "{pinned_chunks} chunks");
+    assert_eq!(sim.violations(), [""; 0]);
+}

@@ -111,6 +111,7 @@ pub fn run(device: &Device, options: &Options) -> Result<Vec<Row>> {
             }
         });
     }
+    anyhow::ensure!(!rows.is_empty(), "no case matches {:?}", options.only.as_deref().unwrap_or_default());
     Ok(rows)
 }
 
