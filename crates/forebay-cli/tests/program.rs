@@ -5,7 +5,7 @@ use std::process::{Command, Output};
 use serde_json::Value;
 
 const HEADER: &str = "Thread,Time,Action,Pointer,Size,Stream\n";
-const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/gnn-train.csv");
+const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/llama-generate.csv");
 
 fn forebay(arguments: &[&str]) -> Output {
     Command::new(env!("CARGO_BIN_EXE_forebay")).args(arguments).env_remove("FOREBAY_DEVICE").output().unwrap()
@@ -59,7 +59,7 @@ fn selftest_counts_its_cases() {
 fn a_real_trace_stays_tight_and_fits_a_close_limit() {
     let report = json(&["replay", SAMPLE, "--backend", "sim"]);
     let [allocations, peak, _] = counts(&report);
-    assert_eq!((allocations, peak), (2532, 6521140536));
+    assert_eq!((allocations, peak), (2559, 2879720585));
     assert!(
         report["peak_reserved_bytes"].as_u64().unwrap() <= peak + peak / 50 && report["pages_moved"] != 0
     );

@@ -68,6 +68,8 @@ fn pageable(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
     let (stream, raw, spread) =
         (device.stream()?, RawStream::on(device)?, largest.max(LEAST_SPREAD) + 4 * KIB);
     let (data, mut back, mut buffer) = (noise(spread), vec![1; spread], stream.alloc::<u8>(spread)?);
+    // No timed copy then reads zeros, or is the first to touch a page.
+    stream.upload_into(&mut buffer, &data).and_then(|()| stream.synchronize())?;
     let (base, baseline_name, mut rows, mut turns) = (buffer.address(), copy_name(device), Vec::new(), 0);
     for (bytes, skew) in cases {
         turns += 1000;
