@@ -103,6 +103,11 @@ impl Context {
             .unwrap_or(0))
     }
 
+    /// Blocks until `stamps` have completed.
+    pub(crate) fn synchronize(&self, stamps: &Stamps) -> Result<()> {
+        stamps.iter().try_for_each(|stamp| self.timeline(stamp.slot).synchronize_to(stamp.count))
+    }
+
     /// Blocks until `stamps` have completed, except those that nothing can wait for now.
     pub(crate) fn synchronize_reachable(&self, stamps: &Stamps) -> Result<()> {
         stamps.iter().try_for_each(|stamp| match self.timeline(stamp.slot).synchronize_to(stamp.count) {
@@ -113,9 +118,7 @@ impl Context {
 
     /// Blocks until `stamps` have completed, even if that takes a wait for the whole device.
     pub(crate) fn synchronize_surely(&self, stamps: &Stamps) -> Result<()> {
-        let waited =
-            stamps.iter().try_for_each(|stamp| self.timeline(stamp.slot).synchronize_to(stamp.count));
-        waited.or_else(|_| self.synchronize_device())
+        self.synchronize(stamps).or_else(|_| self.synchronize_device())
     }
 
     pub(crate) fn synchronize_device(&self) -> Result<()> {

@@ -92,7 +92,7 @@ impl Stream {
     ) -> Result<R> {
         let mut list = UseList::new();
         let addresses = uses.declare(&mut list);
-        let _ordered = self.order("queue foreign work", &list)?;
+        let _ordered = self.order_foreign("queue foreign work", &list)?;
         Ok(queue(self.driver().backend.native_stream(self.handle), addresses))
     }
 

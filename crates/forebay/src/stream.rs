@@ -147,10 +147,15 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         self.driver().permit("wait for a stream")?;
         if self.timeline.may_be_busy() {
-            self.timeline.require_not_capturing(self.handle)?;
-            self.timeline.synchronize(self.handle)?;
+            self.drain()?;
         }
         self.after_wait()
+    }
+
+    /// The wait alone, without the upkeep and the report of panics that follow a user's.
+    pub(crate) fn drain(&self) -> Result<()> {
+        self.timeline.require_not_capturing(self.handle)?;
+        self.timeline.synchronize(self.handle)
     }
 
     /// Waits, for at most `timeout`, for the work queued so far.
@@ -196,7 +201,6 @@ impl Stream {
         uses: &[Use<'_>],
         call: impl FnOnce(&dyn Backend) -> forebay_hal::Result<()>,
     ) -> Result<()> {
-        self.timeline.require_not_capturing(self.handle)?;
         let _ordered = self.order(operation, uses)?;
         match bytes {
             0 => self.driver().call(operation, call),
@@ -212,7 +216,6 @@ impl Stream {
         uses: &[Use<'_>],
         call: impl FnOnce(&dyn Backend) -> forebay_hal::Result<()>,
     ) -> Result<()> {
-        self.timeline.require_not_capturing(self.handle)?;
         let (ordered, count) = (self.order(operation, uses)?, self.timeline.count_so_far());
         self.driver().call(format_args!("{operation} {bytes} bytes"), call)?;
         self.timeline.note_completed(count);
@@ -222,6 +225,16 @@ impl Stream {
 
     /// Makes this stream wait for what `uses` must follow. Queue the work, then drop the result.
     pub(crate) fn order<'a>(&'a self, operation: &'static str, uses: &'a [Use<'a>]) -> Result<Ordered<'a>> {
+        self.timeline.require_not_capturing(self.handle)?;
+        self.order_foreign(operation, uses)
+    }
+
+    /// As [`order`](Self::order), for work whose owner may be capturing the stream.
+    pub(crate) fn order_foreign<'a>(
+        &'a self,
+        operation: &'static str,
+        uses: &'a [Use<'a>],
+    ) -> Result<Ordered<'a>> {
         self.driver().permit(operation)?;
         let mut stamps = Stamps::default();
         for (used, home) in with_homes(uses) {

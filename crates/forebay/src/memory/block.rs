@@ -154,6 +154,6 @@ impl Use<'_> {
         home.timeline.driver.permit("wait for a buffer")?;
         let mut stamps = Stamps::default();
         self.span.block.usage.dependencies(home.timeline.slot, Slot::MAX, &self.access(), &mut stamps);
-        stamps.iter().try_for_each(|stamp| home.context.timeline(stamp.slot).synchronize_to(stamp.count))
+        home.context.synchronize(&stamps)
     }
 }

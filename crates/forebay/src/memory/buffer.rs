@@ -95,11 +95,6 @@ impl<T: Pod> Buffer<T> {
         self.view_mut().split_at_mut(middle)
     }
 
-    /// Consecutive parts of `len` elements, to write. The last may be shorter.
-    pub fn chunks_mut(&mut self, len: usize) -> Result<impl Iterator<Item = ViewMut<'_, T>>> {
-        self.view_mut().chunks_mut(len)
-    }
-
     /// The same bytes as another type, to read.
     pub fn cast<U: Pod>(&self) -> Result<View<'_, U>> {
         self.view().cast()

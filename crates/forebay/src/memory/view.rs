@@ -160,20 +160,6 @@ impl<'a, T: Pod> ViewMut<'a, T> {
         Ok((Self(self.0.slice(..middle)?), Self(self.0.slice(middle..)?)))
     }
 
-    /// Consecutive parts of `len` elements. The last may be shorter.
-    pub fn chunks_mut(self, len: usize) -> Result<impl Iterator<Item = Self>> {
-        let (span, step) = (self.0.span, (len as u64).saturating_mul(size_of::<T>() as u64));
-        if len == 0 {
-            return Err(Error::invalid("split into chunks", "their length is zero"));
-        }
-        let part = move |start: u64| Span {
-            offset: span.offset + start,
-            bytes: step.min(span.bytes - start),
-            ..span
-        };
-        Ok((0..span.bytes).step_by(step as usize).map(move |start| Self(View::new(part(start)))))
-    }
-
     /// The same bytes as another type. They must be a whole number of aligned elements.
     pub fn cast_mut<U: Pod>(self) -> Result<ViewMut<'a, U>> {
         self.0.cast().map(ViewMut)

@@ -296,6 +296,7 @@ impl PoolCore {
 
     fn out_of_memory(&self, asked: u64, cause: Option<forebay_hal::Error>) -> OutOfMemory {
         let driver = &self.context.driver;
+        let read_memory = || driver.call("read the free memory", |backend| backend.memory_info()).ok();
         OutOfMemory {
             device: driver.name.clone(),
             pool: self.name.clone(),
@@ -303,10 +304,7 @@ impl PoolCore {
             live: self.live(),
             reserved: self.counters.reserved(),
             limit: self.limit(),
-            device_memory: driver
-                .call("read the free memory", |backend| backend.memory_info())
-                .ok()
-                .filter(|_| self.supply.is_the_devices_own()),
+            device_memory: self.supply.is_the_devices_own().then(read_memory).flatten(),
             cause,
         }
     }

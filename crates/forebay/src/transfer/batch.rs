@@ -183,7 +183,6 @@ impl Stream {
             return Ok(());
         }
 
-        self.timeline.require_not_capturing(self.handle)?;
         let _ordered = self.order("copy a batch", &uses)?;
         let has_data = routed.iter().any(|(route, _)| matches!(route, Route::Upload | Route::Download));
         let mut wave = Wave::new(self, total, has_data);

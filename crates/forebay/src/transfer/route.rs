@@ -70,8 +70,7 @@ impl Stream {
     pub(super) fn wait_on_host(&self, places: &[&Place<'_>]) -> Result<()> {
         let mut uses = places.iter().filter_map(|place| place.used).peekable();
         if uses.peek().is_some() && self.timeline.is_exposed() {
-            self.timeline.require_not_capturing(self.handle)?;
-            self.timeline.synchronize(self.handle)?;
+            self.drain()?;
         }
         uses.try_for_each(|used| used.wait_on_host())
     }

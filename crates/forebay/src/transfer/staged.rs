@@ -54,7 +54,6 @@ impl Stream {
             });
         }
         let (bytes, uses) = (copy.bytes(), [written]);
-        self.timeline.require_not_capturing(self.handle)?;
         let _ordered = self.order("upload", &uses)?;
         if let Some(piece) = copy.as_flat().filter(|_| bytes <= cpu::LEAST_SHARE) {
             // SAFETY: the caller's promise.
@@ -106,7 +105,6 @@ impl Stream {
             });
         }
         let (bytes, uses) = (copy.bytes(), [read]);
-        self.timeline.require_not_capturing(self.handle)?;
         let ordered = self.order("download", &uses)?;
         let mut waves = copy.parts(wave_bytes(bytes)).peekable();
         let mut in_flight: VecDeque<(Stage<'_>, u64, ShapedCopy)> = VecDeque::new();
