@@ -4,6 +4,7 @@
 //! - [`FreeRuns`] joins free memory from several heaps into one picture.
 //! - [`Stitch`] picks idle pages of a [`PageMap`] for a block that fits no run, and a [`Window`]
 //!   remembers them side by side, so that a later block can use the same mapping.
+//! - [`plan`] gives offsets in one block to buffers whose [`Lifetime`]s are known beforehand.
 
 #![forbid(unsafe_code)]
 
@@ -11,6 +12,7 @@ mod cached;
 mod class;
 mod heap;
 mod pages;
+mod plan;
 mod runs;
 mod stitch;
 mod window;
@@ -18,6 +20,7 @@ mod window;
 pub use cached::CachedHeap;
 pub use heap::{Block, BlockId, FreeBlock, Heap};
 pub use pages::PageMap;
+pub use plan::{Effort, Lifetime, Placement, PlanError, plan};
 pub use runs::{FreeRuns, Run};
 pub use stitch::Stitch;
 pub use window::{Side, Window};
