@@ -1,7 +1,9 @@
 //! The `forebay` program.
 
 mod bench;
+mod csv_file;
 mod devices;
+mod plan;
 mod player;
 mod replay;
 mod report;
@@ -38,6 +40,8 @@ enum Command {
     Selftest(selftest::Options),
     /// Play an allocation trace through a pool, and report its memory and time
     Replay(replay::Options),
+    /// Give offsets in one block to buffers whose lifetimes are known
+    Plan(plan::Options),
     /// Time Forebay beside the back end's own calls
     Bench(bench::Options),
 }
@@ -64,6 +68,7 @@ fn run(Arguments { backend, json, command }: Arguments) -> anyhow::Result<ExitCo
         Command::Devices => devices::run(backend.map(|name| open(Some(name))).transpose()?).print(json),
         Command::Selftest(options) => selftest::run(&open(backend)?, &options)?.print(json),
         Command::Replay(options) => replay::run(&open(backend)?, &options)?.print(json),
+        Command::Plan(options) => plan::run(&options)?.print(json),
         Command::Bench(options) => bench::run(&open(backend)?, &options)?.print(json),
     }
 }

@@ -1,43 +1,16 @@
 //! Traces in the CSV form that RMM logs: `Thread,Time,Action,Pointer,Size,Stream`.
 
 use std::collections::HashMap;
-use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use csv::{Position, ReaderBuilder, StringRecord, Trim};
 
 use super::{Trace, TraceBuilder};
+use crate::csv_file::{self, Line, excerpt, parse_number};
 
 const HEADER: [&str; 6] = ["Thread", "Time", "Action", "Pointer", "Size", "Stream"];
 const MOST_STREAMS: usize = 4096;
 const MOST_FILE_BYTES: u64 = 4 << 30;
-
-/// Where a record begins. Its number is counted only if a message needs it, and not by the parser,
-/// whose count is off after empty lines and CRLF.
-#[derive(Clone, Copy)]
-struct Line<'a> {
-    file: &'a [u8],
-    offset: usize,
-}
-
-impl<'a> Line<'a> {
-    fn at(file: &'a [u8], position: Option<&Position>) -> Self {
-        Self { file, offset: position.map_or(0, Position::byte) as usize }
-    }
-}
-
-impl fmt::Display for Line<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let start =
-            self.offset + self.file[self.offset..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
-        let ends_line =
-            |&at: &usize| b"\r\n".contains(&self.file[at]) && !self.file[at..].starts_with(b"\r\n");
-        write!(f, "line {}", 1 + (0..start).filter(ends_line).count())
-    }
-}
 
 struct Row<'a> {
     line: Line<'a>,
@@ -49,13 +22,7 @@ struct Row<'a> {
 
 /// Reads a trace. Rows count in file order, whatever their thread and time.
 pub fn read_csv(path: &Path) -> Result<Trace> {
-    let read = || {
-        let (file, mut bytes) = (File::open(path)?, Vec::new());
-        let is_short = file.metadata()?.len() < MOST_FILE_BYTES
-            && (file.take(MOST_FILE_BYTES).read_to_end(&mut bytes)? as u64) < MOST_FILE_BYTES;
-        ensure!(is_short, "it is over the limit of {} GiB", MOST_FILE_BYTES >> 30);
-        pair_up(&parse(&bytes)?)
-    };
+    let read = || pair_up(&parse(&csv_file::read(path, MOST_FILE_BYTES)?)?);
     read().with_context(|| format!("cannot read the trace {}", path.display()))
 }
 
@@ -72,62 +39,27 @@ pub fn write_csv(path: &Path, trace: &Trace) -> Result<()> {
 }
 
 fn parse(file: &[u8]) -> Result<Vec<Row<'_>>> {
-    let reader = ReaderBuilder::new().has_headers(false).flexible(true).trim(Trim::All).from_reader(file);
-    let mut records = reader
-        .into_records()
-        .filter(|record| !record.as_ref().is_ok_and(|cells| cells.as_slice().is_empty()));
-    let line = |record: &StringRecord| Line::at(file, record.position());
-    let not_text = |error: csv::Error| anyhow!("{}: the text is not UTF-8", Line::at(file, error.position()));
-
-    let header = records
-        .next()
-        .with_context(|| format!("line 1: the file is empty; expected {}", HEADER.join(",")))?;
-    let header = header.map_err(not_text)?;
-    let column = |name: &str| {
-        header.iter().position(|cell| cell.eq_ignore_ascii_case(name)).with_context(|| {
-            let found = excerpt(&header.iter().collect::<Vec<_>>().join(","));
-            format!(
-                "{}: no column {name} in {found}; expected the comma-separated header {}",
-                line(&header),
-                HEADER.join(",")
-            )
-        })
-    };
-    let columns = [column("Action")?, column("Pointer")?, column("Size")?, column("Stream")?];
-
     let (mut rows, mut streams) = (Vec::new(), HashMap::new());
-    for record in records {
-        let record = record.map_err(not_text)?;
-        let line = line(&record);
-        rows.extend(
-            parse_row(line, &record, header.len(), columns, &mut streams)
-                .with_context(|| line.to_string())?,
-        );
-    }
+    csv_file::for_each_row(file, ["Action", "Pointer", "Size", "Stream"], |line, cells| {
+        rows.extend(parse_row(line, cells.map(str::trim), &mut streams)?);
+        Ok(())
+    })?;
     Ok(rows)
 }
 
 /// `None` for a request that was refused.
 fn parse_row<'a>(
     line: Line<'a>,
-    record: &StringRecord,
-    width: usize,
-    columns: [usize; 4],
+    [action, pointer, size, stream]: [&str; 4],
     streams: &mut HashMap<u64, u16>,
 ) -> Result<Option<Row<'a>>> {
-    let filled = record.len() - record.iter().rev().take_while(|cell| cell.is_empty()).count();
-    let has_all = filled <= width && columns.iter().all(|&column| column < filled);
-    ensure!(has_all, "{filled} fields where the header has {width}");
-    let [action, pointer, size, stream] = columns.map(|column| &record[column]);
     let allocates = match action.to_ascii_lowercase().as_str() {
         "allocate" => true,
         "free" => false,
         "allocate failure" => return Ok(None),
         _ => bail!("the action {} is not allocate, free or allocate failure", excerpt(action)),
     };
-    let bytes = size
-        .parse()
-        .map_err(|_| anyhow!("the size {} is not a whole number of bytes below 2^64", excerpt(size)))?;
+    let bytes = parse_number("size", size)?;
     let next = streams.len() as u16;
     let stream = *streams.entry(parse_pointer("stream", stream)?).or_insert(next);
     ensure!(streams.len() <= MOST_STREAMS, "more than {MOST_STREAMS} streams");
@@ -143,11 +75,6 @@ fn parse_pointer(what: &str, text: &str) -> Result<u64> {
     };
     u64::from_str_radix(digits, 16)
         .map_err(|_| anyhow!("the {what} {} is not a hexadecimal address", excerpt(text)))
-}
-
-/// Quoted, escaped, and short enough for a message.
-fn excerpt(text: &str) -> String {
-    format!("{:?}", text.chars().take(80).collect::<String>())
 }
 
 /// Matches each free with its allocation.
