@@ -63,6 +63,9 @@ fn plan_file(file: &[u8], alignment: u64) -> Result<Plan> {
         lines.push(line);
         Ok(())
     })?;
+    if let Some((id, line)) = ids.last().zip(lines.last()) {
+        ensure!(!ends_with_totals(id, &buffers), "{line}: {id:?} sums the rows above; delete or rename it");
+    }
     let Placement { offsets, planned_bytes, peak_live_bytes } = plan(&buffers, alignment, Effort::Thorough)
         .map_err(|error| match error {
         PlanError::EndsBeforeStart { index, lower, upper } => {
@@ -80,6 +83,19 @@ fn plan_file(file: &[u8], alignment: u64) -> Result<Plan> {
         planned_bytes,
         rows: ids.into_iter().zip(buffers).zip(offsets).map(row).collect(),
     })
+}
+
+/// A spreadsheet's row of totals would pass for one more buffer.
+fn ends_with_totals(last_id: &str, buffers: &[Lifetime]) -> bool {
+    let [above @ .., last] = buffers else { return false };
+    let is_sum = |cell: fn(&Lifetime) -> u64| {
+        above.iter().map(|buffer| u128::from(cell(buffer))).sum::<u128>() == cell(last).into()
+    };
+    last_id.trim().eq_ignore_ascii_case("total")
+        && above.len() > 1
+        && is_sum(|buffer| buffer.lower)
+        && is_sum(|buffer| buffer.upper)
+        && is_sum(|buffer| buffer.bytes)
 }
 
 /// Puts an apostrophe before an id that a spreadsheet would run. One that already has such

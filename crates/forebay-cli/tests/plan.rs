@@ -114,6 +114,13 @@ fn a_file_of_another_form_is_refused_with_the_cause() {
 }
 
 #[test]
+fn a_row_of_totals_is_not_taken_for_a_buffer() {
+    let message = plan([HEADER, ROWS, "Total,7,13,500\n"].concat(), &[]).unwrap_err();
+    assert!(message.contains("line 6: \"Total\" sums the rows above"), "{message}");
+    assert_eq!(report(&[HEADER, ROWS, "total,4,5,500\n"].concat(), &[])["planned_bytes"], 500);
+}
+
+#[test]
 fn files_past_the_limits_are_refused() {
     let sparse = tempfile::NamedTempFile::new().unwrap();
     sparse.as_file().set_len(256 << 20).unwrap();
