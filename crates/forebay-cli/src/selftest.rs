@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use forebay::Device;
+use forebay_conformance::Verdict;
 use serde::Serialize;
 
 use crate::report::{Report, table};
@@ -19,6 +20,7 @@ pub struct Selftest {
     backend: String,
     passed: usize,
     failed: usize,
+    unsupported: usize,
     cases: Vec<Outcome>,
 }
 
@@ -27,6 +29,8 @@ struct Outcome {
     name: &'static str,
     milliseconds: u128,
     error: Option<String>,
+    /// What the device lacks for it.
+    unsupported: Option<String>,
 }
 
 pub fn run(device: &Device, options: &Options) -> anyhow::Result<Selftest> {
@@ -35,22 +39,32 @@ pub fn run(device: &Device, options: &Options) -> anyhow::Result<Selftest> {
         .filter(|case| case.name.contains(filter))
         .map(|case| {
             let start = Instant::now();
-            let error = case.run(device).err().map(|error| format!("{error:#}"));
-            Outcome { name: case.name, milliseconds: start.elapsed().as_millis(), error }
+            let (error, unsupported) = match case.run(device) {
+                Ok(Verdict::Passed) => (None, None),
+                Ok(Verdict::Unsupported(reason)) => (None, Some(reason)),
+                Err(error) => (Some(format!("{error:#}")), None),
+            };
+            Outcome { name: case.name, milliseconds: start.elapsed().as_millis(), error, unsupported }
         })
         .collect();
     ensure!(!cases.is_empty(), "no case has {filter:?} in its name");
     let failed = cases.iter().filter(|case| case.error.is_some()).count();
-    Ok(Selftest { backend: device.name().to_owned(), passed: cases.len() - failed, failed, cases })
+    let unsupported = cases.iter().filter(|case| case.unsupported.is_some()).count();
+    let passed = cases.len() - failed - unsupported;
+    Ok(Selftest { backend: device.name().to_owned(), passed, failed, unsupported, cases })
 }
 
 impl Report for Selftest {
     fn text(&self) -> String {
-        let rows = self.cases.iter().map(|case| match &case.error {
-            None => ["ok".to_owned(), case.name.to_owned()],
-            Some(error) => ["FAILED".to_owned(), format!("{}: {error}", case.name)],
+        let rows = self.cases.iter().map(|case| match (&case.error, &case.unsupported) {
+            (None, None) => ["ok".to_owned(), case.name.to_owned()],
+            (None, Some(reason)) => ["not run".to_owned(), format!("{}: {reason}", case.name)],
+            (Some(error), _) => ["FAILED".to_owned(), format!("{}: {error}", case.name)],
         });
-        format!("{}\n{} passed and {} failed on {}", table(rows), self.passed, self.failed, self.backend)
+        let Self { backend, passed, failed, unsupported, .. } = self;
+        let rest =
+            if *unsupported > 0 { format!("; {unsupported} could not run there") } else { String::new() };
+        format!("{}\n{passed} passed and {failed} failed on {backend}{rest}", table(rows))
     }
 
     fn succeeded(&self) -> bool {

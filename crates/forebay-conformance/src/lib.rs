@@ -3,16 +3,18 @@
 //! ```
 //! let device = forebay::Device::open("host")?;
 //! for case in forebay_conformance::cases().take(3) {
-//!     case.run(&device).unwrap();
+//!     assert_eq!(case.run(&device).unwrap(), forebay_conformance::Verdict::Passed);
 //! }
 //! # Ok::<(), forebay::Error>(())
 //! ```
 
+mod axpy;
 mod cases;
 mod gate;
 mod random;
 pub mod sim;
 
-pub use cases::{Case, cases};
+pub use axpy::{Axpy, kernel_source};
+pub use cases::{Case, Verdict, cases};
 pub use gate::Gate;
 pub use random::run_random_program;

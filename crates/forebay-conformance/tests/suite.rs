@@ -1,11 +1,19 @@
 //! The conformance suite on every back end that needs no GPU. `forebay selftest` runs it on one.
 
 use forebay::Device;
-use forebay_conformance::cases;
 use forebay_conformance::sim::{Sim, SimOptions};
+use forebay_conformance::{Verdict, cases};
 
 fn failures(device: &Device) -> Vec<String> {
-    cases().filter_map(|case| Some(format!("{}: {:#}", case.name, case.run(device).err()?))).collect()
+    let failure = |case: forebay_conformance::Case| {
+        let is_supported = device.runs_compiled_kernels() || !case.name.starts_with("compiled_kernels");
+        match case.run(device) {
+            Ok(verdict) if (verdict == Verdict::Passed) == is_supported => None,
+            Ok(verdict) => Some(format!("{}: {verdict:?}", case.name)),
+            Err(error) => Some(format!("{}: {error:#}", case.name)),
+        }
+    };
+    cases().filter_map(failure).collect()
 }
 
 fn assert_sim_conforms(options: SimOptions) {

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use crate::{
-    Address, Advice, ChunkExport, Coherence, Error, EventHandle, Location, MemoryInfo, MemoryKind,
-    NativeStream, PageHandle, Pattern, Piece, Priority, Properties, Result, ShapedCopy, StreamHandle,
+    Address, Advice, ChunkExport, Coherence, Error, EventHandle, Graphs, Kernels, Location, MemoryInfo,
+    MemoryKind, NativeStream, PageHandle, Pattern, Piece, Priority, Properties, Result, ShapedCopy,
+    StreamHandle,
 };
 
 /// Host work in a stream. It does not unwind and does not call the back end.
@@ -64,6 +65,18 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
     }
     /// Present exactly when [`Properties::page_granule`] is.
     fn paging(&self) -> Option<&dyn Paging>;
+    /// Present if the device runs compiled kernels.
+    fn kernels(&self) -> Option<&dyn Kernels> {
+        None
+    }
+    /// Present if the driver has graphs of its own.
+    fn graphs(&self) -> Option<&dyn Graphs> {
+        None
+    }
+    /// Starts or stops the collection of the vendor's profiler, if one is attached.
+    fn set_profiling(&self, _is_on: bool) -> Result<()> {
+        Err(Error::unsupported("the profiler", "this back end has none"))
+    }
 
     /// Creates a stream that is ordered with no other.
     fn create_stream(&self, priority: Priority) -> Result<StreamHandle>;

@@ -4,6 +4,10 @@
 pub enum ErrorKind {
     /// The call may succeed once memory has been given back.
     OutOfMemory,
+    /// The device cannot do this, or a library that it takes is not installed.
+    Unsupported,
+    /// Earlier work went wrong on the device, which can run no more.
+    Fault,
     /// Anything else.
     Failed,
 }
@@ -24,6 +28,11 @@ impl Error {
     /// An error of kind [`ErrorKind::Failed`].
     pub fn failed(call: &'static str, message: impl ToString) -> Self {
         Self { kind: ErrorKind::Failed, call, message: message.to_string() }
+    }
+
+    /// An error of kind [`ErrorKind::Unsupported`].
+    pub fn unsupported(call: &'static str, message: impl ToString) -> Self {
+        Self { kind: ErrorKind::Unsupported, ..Self::failed(call, message) }
     }
 
     /// An error of kind [`ErrorKind::OutOfMemory`].

@@ -8,9 +8,12 @@ pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod error;
+mod graph;
 mod handles;
 pub mod host;
+mod kernel;
 mod memory;
+pub mod nvtx;
 mod properties;
 mod shape;
 
@@ -18,7 +21,12 @@ use std::sync::Arc;
 
 pub use backend::{Backend, Callback, Paging};
 pub use error::{Error, ErrorKind, Result};
+pub use graph::{GraphHandle, Graphs};
 pub use handles::{Address, EventHandle, NativeStream, PageHandle, Pattern, Priority, StreamHandle};
+pub use kernel::{
+    Compilation, Compiled, KernelHandle, KernelInfo, Kernels, LaunchShape, ModuleHandle, Parameter,
+    Parameters, SourceFile,
+};
 pub use memory::{Advice, ChunkExport, Coherence, Location, MemoryKind};
 pub use properties::{MemoryInfo, Properties};
 pub use shape::{Axis, MOST_AXES, Piece, ShapedCopy, Unit};

@@ -7,6 +7,7 @@ use forebay_hal::StreamHandle;
 use parking_lot::Mutex;
 
 use crate::driver::{Driver, log_failure};
+use crate::kernel::{Failure, HostThreads};
 use crate::order::{Stamp, Stamps, Timeline};
 use crate::pool::{PoolCore, WeakPool};
 use crate::slots::{MOST_SLOTS, Slot, SlotTable};
@@ -21,6 +22,9 @@ pub(crate) struct Context {
     pools: Mutex<Vec<Weak<PoolCore>>>,
     pub(crate) staging: Staging,
     pub(crate) default_pool: Mutex<WeakPool>,
+    pub(crate) pinned_pool: Mutex<WeakPool>,
+    pub(crate) host_threads: HostThreads,
+    pub(crate) failure: Arc<Failure>,
     /// Spares every wait a look at the pools until one of them has a retention.
     pub(crate) has_retention: AtomicBool,
 }
@@ -35,6 +39,9 @@ impl Context {
             closed_slots: Mutex::default(),
             pools: Mutex::default(),
             default_pool: Mutex::default(),
+            pinned_pool: Mutex::default(),
+            host_threads: HostThreads::default(),
+            failure: Arc::default(),
             has_retention: AtomicBool::new(false),
         })
     }
@@ -125,7 +132,7 @@ impl Context {
         self.driver.permit("wait for the device")?;
         let counts: Vec<_> =
             self.timelines().map(|timeline| (timeline, timeline.count_for_device_wait())).collect();
-        self.driver.call("wait for the device", |backend| backend.synchronize_device())?;
+        self.driver.call_behind_all_work("wait for the device", |backend| backend.synchronize_device())?;
         counts.into_iter().for_each(|(timeline, count)| timeline.note_completed(count));
         Ok(())
     }
@@ -141,9 +148,11 @@ impl Context {
     }
 
     /// The host has just waited anyway, so this is when pools give back what they must not retain.
-    pub(crate) fn after_wait(&self) {
+    /// It fails if a host kernel has.
+    pub(crate) fn after_wait(&self) -> Result<()> {
         if self.has_retention.load(Ordering::Relaxed) {
             self.pools().iter().for_each(|pool| log_failure(pool.enforce_retention()));
         }
+        self.failure.check()
     }
 }

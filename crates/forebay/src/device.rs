@@ -17,6 +17,7 @@ use crate::{MemoryInfo, NativeStream, Pool, Properties, Result, Stream, StreamOp
 pub struct Device {
     pub(crate) context: Arc<Context>,
     pool: Pool,
+    pinned_pool: Pool,
 }
 
 impl Device {
@@ -26,7 +27,8 @@ impl Device {
     }
 
     pub(crate) fn over(context: Arc<Context>) -> Self {
-        Self { pool: Pool::default_of(&context), context }
+        let [pool, pinned_pool] = Pool::defaults_of(&context);
+        Self { pool, pinned_pool, context }
     }
 
     /// The back end under it, for calls that bypass Forebay's pools and ordering.
@@ -52,6 +54,11 @@ impl Device {
     /// The pool that streams allocate from unless they are given another.
     pub fn pool(&self) -> &Pool {
         &self.pool
+    }
+
+    /// The pool of pinned memory that mirrors, graphs and pipelines draw on.
+    pub fn pinned_pool(&self) -> &Pool {
+        &self.pinned_pool
     }
 
     /// A new stream that is ordered with no other.
@@ -81,7 +88,7 @@ impl Device {
 
     /// Waits for all work on the device, including work that other libraries queued.
     pub fn synchronize(&self) -> Result<()> {
-        self.context.synchronize_device().map(|()| self.context.after_wait())
+        self.context.synchronize_device().and_then(|()| self.context.after_wait())
     }
 
     /// Waits, for at most `timeout`, for the work queued so far on every created or adopted stream.
@@ -92,8 +99,7 @@ impl Device {
             pending.extend(timeline.mark_at_end()?.map(|mark| (&**timeline, mark)));
         }
         wait_within(timeout, pending)?;
-        self.context.after_wait();
-        Ok(())
+        self.context.after_wait()
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::fmt::Display;
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use forebay_hal::{Backend, Paging, Properties};
+use forebay_hal::{Backend, ErrorKind, Paging, Properties};
 
+use crate::monitor::Monitor;
 use crate::process::Generation;
 use crate::{Barrier, Error, Result};
 
@@ -14,22 +15,40 @@ pub(crate) struct Driver {
     pub(crate) generation: Generation,
     pub(crate) properties: Properties,
     pub(crate) backend: ManuallyDrop<Arc<dyn Backend>>,
+    pub(crate) monitor: Monitor,
+    /// Why the device can run nothing more. All that it holds is then left as it is.
+    poison: OnceLock<Error>,
 }
 
 impl Driver {
     pub(crate) fn new(name: String, backend: Arc<dyn Backend>) -> Self {
         let properties = backend.properties().clone();
-        Self { name, generation: Generation::current(), properties, backend: ManuallyDrop::new(backend) }
+        Self {
+            name,
+            generation: Generation::current(),
+            properties,
+            backend: ManuallyDrop::new(backend),
+            monitor: Monitor::new(),
+            poison: OnceLock::new(),
+        }
     }
 
     /// Check this before taking a lock: in a forked child its holder is gone, and in a callback
     /// its holder may be waiting for the callback.
     #[inline]
     pub(crate) fn permit(&self, operation: impl Display) -> Result<()> {
-        match self.generation.barrier() {
-            None => Ok(()),
-            Some(barrier) => Err(Error::Forbidden { operation: operation.to_string(), barrier }),
+        match (self.generation.barrier(), self.poison.get()) {
+            (None, None) => Ok(()),
+            (Some(barrier), _) => Err(Error::Forbidden { operation: operation.to_string(), barrier }),
+            (_, Some(cause)) => {
+                Err(Error::Poisoned { operation: operation.to_string(), cause: Box::new(cause.clone()) })
+            }
         }
+    }
+
+    /// Refuses every later call, and returns the first cause that was given.
+    pub(crate) fn poison(&self, cause: Error) -> Error {
+        self.poison.get_or_init(|| cause).clone()
     }
 
     #[inline]
@@ -39,11 +58,34 @@ impl Driver {
         call: impl FnOnce(&dyn Backend) -> forebay_hal::Result<T>,
     ) -> Result<T> {
         self.permit(&operation)?;
-        call(&**self.backend).map_err(|cause| Error::Driver {
-            operation: operation.to_string().into(),
-            device: self.name.as_str().into(),
-            cause: Box::new(cause),
-        })
+        call(&**self.backend).map_err(|cause| self.error(&operation, cause))
+    }
+
+    #[cold]
+    fn error(&self, operation: &dyn Display, cause: forebay_hal::Error) -> Error {
+        let (operation, device): (Box<str>, Box<str>) =
+            (operation.to_string().into(), self.name.as_str().into());
+        match cause.kind {
+            ErrorKind::Unsupported => Error::Unsupported { operation, device, reason: cause.message.into() },
+            ErrorKind::Fault => {
+                let hint =
+                    if self.monitor.is_debugging() { "" } else { "; FOREBAY_DEBUG=1 names the kernel" };
+                let detail = format!("{}, seen on trying to {operation}{hint}", cause.message);
+                self.poison(Error::Faulted { device: device.into(), detail })
+            }
+            _ => Error::Driver { operation, device, cause: Box::new(cause) },
+        }
+    }
+
+    /// As [`call`](Self::call), for one that may wait for the whole device.
+    pub(crate) fn call_behind_all_work<T>(
+        &self,
+        operation: impl Display,
+        call: impl FnOnce(&dyn Backend) -> forebay_hal::Result<T>,
+    ) -> Result<T> {
+        self.permit(&operation)?;
+        self.watch_all_work()?;
+        self.call(operation, call)
     }
 
     pub(crate) fn call_paging<T>(
@@ -70,9 +112,10 @@ impl Driver {
     }
 
     /// Runs the clean-up of a `Drop`: now, or from another thread if this one is in a callback.
-    /// In a forked child and at exit it is forgotten, and the system takes everything back.
+    /// In a forked child, at exit and on a poisoned device it is forgotten, and the system takes everything back.
     pub(crate) fn dispose(&self, clean_up: impl FnOnce() + Send + 'static) {
         match self.generation.barrier() {
+            _ if self.poison.get().is_some() => std::mem::forget(clean_up),
             None => clean_up(),
             Some(Barrier::InCallback) => log_failure(std::thread::Builder::new().spawn(clean_up).map(drop)),
             Some(Barrier::Forked | Barrier::Exiting) => std::mem::forget(clean_up),
@@ -84,7 +127,11 @@ impl Drop for Driver {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let backend = unsafe { ManuallyDrop::take(&mut self.backend) };
-        self.dispose(move || drop(backend));
+        let events = self.monitor.take_events();
+        self.dispose(move || {
+            // SAFETY: the monitor was the only owner of these.
+            events.into_iter().for_each(|event| log_failure(unsafe { backend.destroy_event(event) }));
+        });
     }
 }
 

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -51,6 +52,36 @@ pub enum Error {
     #[error("a host callback on a stream of {device} panicked")]
     CallbackPanicked { device: String },
 
+    #[error(transparent)]
+    ArenaExhausted(Box<crate::ArenaExhausted>),
+
+    #[error("cannot {operation} on {device}: {reason}")]
+    Unsupported { operation: Box<str>, device: Box<str>, reason: Box<str> },
+
+    #[error("{name} does not compile:\n{log}")]
+    Compile { name: String, log: String },
+
+    #[error("cannot {operation} while capturing a graph: {reason}")]
+    NotCapturable { operation: &'static str, reason: &'static str },
+
+    #[error(transparent)]
+    Reported(Box<crate::KernelErrors>),
+
+    #[error("the host kernel {kernel} panicked, so what it wrote is not to be trusted: {message}")]
+    KernelPanicked { kernel: String, message: String },
+
+    #[error("a kernel faulted on {device}, which can run nothing more: {detail}")]
+    Faulted { device: String, detail: String },
+
+    #[error("the watchdog of {device} found {work} still running after {timeout:?}")]
+    Stuck { device: Box<str>, work: Box<str>, timeout: Duration },
+
+    #[error("cannot {operation}: the device is poisoned, because {cause}")]
+    Poisoned { operation: String, cause: Box<Error> },
+
+    #[error("cannot {operation} {}: {problem}", path.display())]
+    File { operation: &'static str, path: Box<Path>, problem: Box<str> },
+
     #[error("cannot {operation} {barrier}")]
     Forbidden { operation: String, barrier: Barrier },
 
@@ -62,6 +93,10 @@ impl Error {
     #[cold]
     pub(crate) fn invalid(operation: &'static str, problem: impl ToString) -> Self {
         Self::InvalidArgument { operation, problem: problem.to_string() }
+    }
+
+    pub(crate) fn file(operation: &'static str, path: &Path, problem: impl ToString) -> Self {
+        Self::File { operation, path: path.into(), problem: problem.to_string().into() }
     }
 }
 

@@ -18,7 +18,7 @@ pub struct Event {
 
 impl Event {
     pub(crate) fn record(stream: &Stream, is_timed: bool) -> Result<Self> {
-        stream.driver().permit("record an event")?;
+        stream.permit_now("record an event")?;
         let (mark, slot) = (stream.timeline.record(is_timed)?, stream.timeline.slot);
         Ok(Self { mark, slot, is_timed, context: Arc::clone(&stream.device().context) })
     }
@@ -30,7 +30,7 @@ impl Event {
 
     /// Waits for the work before it.
     pub fn synchronize(&self) -> Result<()> {
-        self.context.timeline(self.slot).synchronize_mark(&self.mark).map(|()| self.context.after_wait())
+        self.context.timeline(self.slot).synchronize_mark(&self.mark).and_then(|()| self.context.after_wait())
     }
 
     /// Waits, for at most `timeout`, for the work before it.
@@ -53,8 +53,7 @@ impl Event {
             timeout,
             events.iter().map(|event| (&**event.context.timeline(event.slot), Arc::clone(&event.mark))),
         )?;
-        events.iter().for_each(|event| event.context.after_wait());
-        Ok(())
+        events.iter().try_for_each(|event| event.context.after_wait())
     }
 
     /// Waits for both events, and returns the device's time from `start` to this one. Both must

@@ -3,9 +3,10 @@
 use smallvec::SmallVec;
 
 use crate::memory::Use;
+use crate::monitor::Label;
 use crate::{Address, AsView, AsViewMut, NativeStream, Result, Stream};
 
-type UseList<'a> = SmallVec<[Use<'a>; 8]>;
+pub(crate) type UseList<'a> = SmallVec<[Use<'a>; 8]>;
 
 /// The memory that foreign work touches: `&` for what it reads, `&mut` for what it writes, and
 /// tuples or vectors of those.
@@ -53,23 +54,32 @@ impl<'a> Uses<'a> for () {
     fn declare(self, _: &mut UseList<'a>) {}
 }
 
-macro_rules! tuples {
-    () => {};
-    ($first:ident $($rest:ident)*) => {
-        impl<'a, $first: Uses<'a>, $($rest: Uses<'a>),*> Uses<'a> for ($first, $($rest),*) {
-            type Addresses = ($first::Addresses, $($rest::Addresses),*);
+/// Calls the macro `each` with the type names of every tuple of 1 to 16.
+macro_rules! for_tuples {
+    ($each:ident) => { for_tuples!($each A B C D E F G H I J K L M N O P); };
+    ($each:ident $last:ident) => { $each!($last); };
+    ($each:ident $first:ident $($rest:ident)+) => {
+        $each!($first $($rest)+);
+        for_tuples!($each $($rest)+);
+    };
+}
+pub(crate) use for_tuples;
+
+macro_rules! tuple {
+    ($($item:ident)+) => {
+        impl<'a, $($item: Uses<'a>),+> Uses<'a> for ($($item,)+) {
+            type Addresses = ($($item::Addresses,)+);
 
             #[inline]
             #[expect(non_snake_case, reason = "the type names double as variable names")]
             fn declare(self, list: &mut UseList<'a>) -> Self::Addresses {
-                let ($first, $($rest),*) = self;
-                ($first.declare(list), $($rest.declare(list)),*)
+                let ($($item,)+) = self;
+                ($($item.declare(list),)+)
             }
         }
-        tuples!($($rest)*);
     };
 }
-tuples!(A B C D E F G H I J K L);
+for_tuples!(tuple);
 
 impl Stream {
     /// Lets `queue` put work of its own on this stream, ordered like Forebay's operations.
@@ -92,7 +102,9 @@ impl Stream {
     ) -> Result<R> {
         let mut list = UseList::new();
         let addresses = uses.declare(&mut list);
-        let _ordered = self.order_foreign("queue foreign work", &list)?;
+        let label = Label::other("queue foreign work", 0).named("foreign work");
+        self.permit_now(label.operation)?;
+        let _ordered = self.order_foreign(label, &list)?;
         Ok(queue(self.driver().backend.native_stream(self.handle), addresses))
     }
 
@@ -100,7 +112,8 @@ impl Stream {
     ///
     /// From now on, a dropped buffer that this stream allocated or used is reused only behind all
     /// work then in the stream, seen or not. Another stream's *use* of such a buffer still follows
-    /// only the work that was declared through [`foreign`](Self::foreign).
+    /// only the work that was declared through [`foreign`](Self::foreign). In a
+    /// [capture](Self::capture), work on the handle runs at once and is no part of the graph.
     pub fn native(&self) -> NativeStream {
         self.timeline.expose();
         self.driver().backend.native_stream(self.handle)

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use forebay_hal::{Backend, StreamHandle};
+use forebay_hal::StreamHandle;
 
-use crate::MemoryKind;
 use crate::driver::{Driver, log_failure};
-use crate::memory::{Home, Use};
-use crate::order::{Stamps, Timeline, wait_within};
+use crate::graph::Lane;
+use crate::kernel::Failure;
+use crate::monitor::Label;
+use crate::order::{Timeline, wait_within};
 use crate::pool::Shard;
 use crate::process::as_callback;
 use crate::{Barrier, Buffer, Device, Error, Event, NativeStream, Pod, Pool, Priority, Result};
@@ -31,6 +32,10 @@ pub struct Stream {
     pub(crate) shard: Arc<Shard>,
     pub(crate) timeline: Arc<Timeline>,
     pub(crate) handle: StreamHandle,
+    /// Present if its work goes into a graph. Its own queue then orders only the graph's allocations.
+    pub(crate) lane: Option<Lane>,
+    /// Where its host kernels leave their panics.
+    pub(crate) failure: Arc<Failure>,
     is_adopted: bool,
     id: u64,
     callback_panicked: Arc<AtomicBool>,
@@ -66,6 +71,8 @@ impl Stream {
             shard: Arc::clone(pool.shard(&timeline)),
             timeline,
             handle,
+            lane: None,
+            failure: Arc::clone(&device.context.failure),
             is_adopted,
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             callback_panicked: Arc::default(),
@@ -92,7 +99,15 @@ impl Stream {
     /// Allocates `len` elements of arbitrary value.
     #[inline(always)]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        Buffer::allocate(&self.shard, len)
+        self.alloc_from(&self.pool, &self.shard, len)
+    }
+
+    #[inline(always)]
+    pub(crate) fn alloc_from<T: Pod>(&self, pool: &Pool, shard: &Shard, len: usize) -> Result<Buffer<T>> {
+        match &self.lane {
+            Some(lane) if len > 0 => lane.alloc(self, pool, len),
+            _ => Buffer::allocate(shard, len),
+        }
     }
 
     /// Marks the end of the work queued so far.
@@ -108,8 +123,31 @@ impl Stream {
     /// Makes later work wait for `event`, without blocking the host. Buffers need no such call.
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.driver().require_same("wait for an event", &event.mark.driver)?;
-        self.driver().permit("wait for an event")?;
+        self.permit_now("wait for an event")?;
         self.timeline.wait_for_mark(event.slot, &event.mark)
+    }
+
+    /// Makes later work wait for all that is queued on `other` so far, without blocking the host.
+    pub fn follow(&self, other: &Stream) -> Result<()> {
+        match (&self.lane, &other.lane) {
+            (None, None) => self.wait(&other.record()?),
+            (lane, other) => Lane::follow(lane.as_ref(), other.as_ref()),
+        }
+    }
+
+    /// A new stream with the same pool, whose work follows all that is queued here so far. In a
+    /// [capture](Self::capture), it is part of the graph.
+    pub fn fork(&self) -> Result<Stream> {
+        let mut side = self.sibling()?;
+        side.lane = self.lane.as_ref().map(Lane::fork).transpose()?;
+        side.follow(self).map(|()| side)
+    }
+
+    pub(crate) fn sibling(&self) -> Result<Stream> {
+        let options = StreamOptions { pool: Some(self.pool.clone()), ..StreamOptions::default() };
+        let mut sibling = Self::create(&self.device, options)?;
+        sibling.failure = Arc::clone(&self.failure);
+        Ok(sibling)
     }
 
     /// Runs `work`, whose operations on `side` follow all that is queued here so far. Whatever is queued
@@ -130,22 +168,23 @@ impl Stream {
         side: &Stream,
         work: impl FnOnce() -> Result<R, E>,
     ) -> Result<R, E> {
-        side.wait(&self.record()?)?;
+        side.follow(self)?;
         let outcome = catch_unwind(AssertUnwindSafe(work));
-        let joined = side.record().and_then(|end| self.wait(&end)).or_else(|_| side.synchronize());
+        let joined = self.follow(side).or_else(|_| side.synchronize());
         let result = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         Ok(joined.map(|()| result)?)
     }
 
     /// Whether all queued work has completed. It does not block.
     pub fn is_idle(&self) -> Result<bool> {
+        self.permit_now("query a stream")?;
         self.timeline.require_not_capturing(self.handle)?;
         self.timeline.is_idle(self.handle)
     }
 
     /// Waits for all queued work.
     pub fn synchronize(&self) -> Result<()> {
-        self.driver().permit("wait for a stream")?;
+        self.permit_now("wait for a stream")?;
         if self.timeline.may_be_busy() {
             self.drain()?;
         }
@@ -160,13 +199,13 @@ impl Stream {
 
     /// Waits, for at most `timeout`, for the work queued so far.
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
-        self.driver().permit("wait for a stream")?;
+        self.permit_now("wait for a stream")?;
         wait_within(timeout, self.timeline.mark_at_end()?.map(|mark| (&*self.timeline, mark)))?;
         self.after_wait()
     }
 
     fn after_wait(&self) -> Result<()> {
-        self.device.context.after_wait();
+        self.device.context.after_wait()?;
         if self.callback_panicked.swap(false, Ordering::Relaxed) {
             return Err(Error::CallbackPanicked { device: self.device.name().to_owned() });
         }
@@ -178,14 +217,17 @@ impl Stream {
     /// It may drop anything, but calls that need the driver fail there. CUDA may run the callbacks of
     /// all streams on one thread. If it panics, the stream's next `synchronize` says so.
     pub fn callback(&self, callback: impl FnOnce() + Send + 'static) -> Result<()> {
+        const OPERATION: &str = "queue a callback";
+        self.permit_now(OPERATION)?;
         let panicked = Arc::clone(&self.callback_panicked);
         let guarded = Box::new(move || {
             as_callback(|| {
                 _ = panicked.fetch_or(catch_unwind(AssertUnwindSafe(callback)).is_err(), Ordering::Relaxed)
             });
         });
+        let _ordered = self.order(Label::other(OPERATION, 0).named("a callback"), &[])?;
         // SAFETY: the stream is live, and the callback neither unwinds nor reaches the back end.
-        self.enqueue("queue a callback", 0, &[], |backend| unsafe { backend.callback(self.handle, guarded) })
+        self.driver().call(OPERATION, |backend| unsafe { backend.callback(self.handle, guarded) })
     }
 
     #[inline]
@@ -193,99 +235,16 @@ impl Stream {
         &self.timeline.driver
     }
 
-    /// Makes one back-end call, of `bytes`, in order with the other uses of the same memory.
-    pub(crate) fn enqueue(
-        &self,
-        operation: &'static str,
-        bytes: u64,
-        uses: &[Use<'_>],
-        call: impl FnOnce(&dyn Backend) -> forebay_hal::Result<()>,
-    ) -> Result<()> {
-        let _ordered = self.order(operation, uses)?;
-        match bytes {
-            0 => self.driver().call(operation, call),
-            _ => self.driver().call(format_args!("{operation} {bytes} bytes"), call),
+    /// As [`Driver::permit`], for what cannot be put off until a graph is replayed.
+    #[inline]
+    pub(crate) fn permit_now(&self, operation: &'static str) -> Result<()> {
+        if self.lane.is_some() {
+            return Err(Error::NotCapturable {
+                operation,
+                reason: "captured work runs only when it is replayed",
+            });
         }
-    }
-
-    /// As [`enqueue`](Self::enqueue), for a call that also waits for the stream.
-    pub(crate) fn run_to_completion(
-        &self,
-        operation: &'static str,
-        bytes: u64,
-        uses: &[Use<'_>],
-        call: impl FnOnce(&dyn Backend) -> forebay_hal::Result<()>,
-    ) -> Result<()> {
-        let (ordered, count) = (self.order(operation, uses)?, self.timeline.count_so_far());
-        self.driver().call(format_args!("{operation} {bytes} bytes"), call)?;
-        self.timeline.note_completed(count);
-        ordered.completed();
-        Ok(())
-    }
-
-    /// Makes this stream wait for what `uses` must follow. Queue the work, then drop the result.
-    pub(crate) fn order<'a>(&'a self, operation: &'static str, uses: &'a [Use<'a>]) -> Result<Ordered<'a>> {
-        self.timeline.require_not_capturing(self.handle)?;
-        self.order_foreign(operation, uses)
-    }
-
-    /// As [`order`](Self::order), for work whose owner may be capturing the stream.
-    pub(crate) fn order_foreign<'a>(
-        &'a self,
-        operation: &'static str,
-        uses: &'a [Use<'a>],
-    ) -> Result<Ordered<'a>> {
-        self.driver().permit(operation)?;
-        let mut stamps = Stamps::default();
-        for (used, home) in with_homes(uses) {
-            self.driver().require_same(operation, &home.timeline.driver)?;
-            used.span.block.usage.dependencies(
-                home.timeline.slot,
-                self.timeline.slot,
-                &used.access(),
-                &mut stamps,
-            );
-        }
-        let waited = self.device.context.order_after(&self.timeline, &stamps)?;
-        Ok(Ordered { timeline: &self.timeline, uses, waited })
-    }
-}
-
-/// The uses that touch any memory, each with its buffer's home.
-fn with_homes<'a>(uses: &'a [Use<'a>]) -> impl Iterator<Item = (&'a Use<'a>, &'a Home)> {
-    let touching = uses.iter().filter(|used| used.span.bytes > 0);
-    touching.filter_map(|used| Some((used, used.span.block.home()?)))
-}
-
-/// Stamps its uses when dropped, so that work is covered even if queuing it fails half-way or
-/// panics. It never reaches user code, which could forget it.
-pub(crate) struct Ordered<'a> {
-    timeline: &'a Timeline,
-    uses: &'a [Use<'a>],
-    waited: bool,
-}
-
-impl Ordered<'_> {
-    /// Work that has completed needs no stamp.
-    pub(crate) fn completed(self) {
-        std::mem::forget(self);
-    }
-}
-
-impl Drop for Ordered<'_> {
-    fn drop(&mut self) {
-        let stamp = self.timeline.stamp(self.timeline.tick());
-        let mut is_crossing = false;
-        for (used, home) in with_homes(self.uses) {
-            is_crossing |=
-                used.span.block.usage.record(home.timeline.slot, &used.access(), stamp, self.waited);
-            // The host is likely to be such a buffer's next user.
-            is_crossing |= home.kind != MemoryKind::Device;
-        }
-        if is_crossing {
-            // Without this event the next user records a later one, which is slower but as safe.
-            _ = self.timeline.record(false);
-        }
+        self.driver().permit(operation)
     }
 }
 

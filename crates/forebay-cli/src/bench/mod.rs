@@ -1,8 +1,12 @@
 //! `forebay bench`
 
+mod arena;
 mod batches;
 mod copies;
+mod cuda_peers;
+mod launch;
 mod permutations;
+mod pipeline;
 mod pool;
 mod timing;
 
@@ -19,7 +23,7 @@ use crate::report::{Report, table};
 pub struct Options {
     /// What to time. Default: everything
     group: Option<Group>,
-    /// Time only the transfer cases whose names contain this, or any of several separated by |
+    /// Time only the transfer and pipeline cases whose names contain this, or any of several separated by |
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
     /// Write the pool loads and the batches into this folder as CSV, for other programs, and time nothing
@@ -34,6 +38,10 @@ enum Group {
     Pool,
     /// Uploads, downloads, pinning, batches and permutations
     Transfer,
+    /// Launches and replays
+    Launch,
+    /// Arenas, and three overlapping stages
+    Pipeline,
 }
 
 #[derive(Serialize)]
@@ -44,8 +52,8 @@ pub struct Row {
     forebay: f64,
     baseline: f64,
     baseline_name: String,
-    /// Above one, Forebay is the faster.
-    speedup: f64,
+    /// Above one, Forebay is the faster. A count has none.
+    speedup: Option<f64>,
 }
 
 impl Row {
@@ -64,7 +72,7 @@ impl Row {
             forebay,
             baseline,
             baseline_name: baseline_name.to_owned(),
-            speedup: baseline / forebay,
+            speedup: Some(baseline / forebay),
         }
     }
 
@@ -94,14 +102,18 @@ pub fn run(device: &Device, options: &Options) -> Result<Vec<Row>> {
     if let Some(folder) = &options.export_loads {
         return pool::export_loads(folder).and_then(|()| batches::export_loads(folder)).map(|()| Vec::new());
     }
+    let is_wanted =
+        |case: &str| options.only.as_ref().is_none_or(|text| text.split('|').any(|text| case.contains(text)));
     let mut rows = Vec::new();
     for group in options.group.as_ref().map_or(Group::value_variants(), std::slice::from_ref) {
         rows.extend(match group {
             Group::Pool => pool::run(device)?,
+            Group::Launch => launch::run(device)?,
+            Group::Pipeline => {
+                let arena = if is_wanted("arena") { arena::run(device)? } else { Vec::new() };
+                arena.into_iter().chain(pipeline::run(device, &is_wanted)?).collect()
+            }
             Group::Transfer => {
-                let is_wanted = |case: &str| {
-                    options.only.as_ref().is_none_or(|text| text.split('|').any(|text| case.contains(text)))
-                };
                 let parts = [
                     copies::run(device, &is_wanted)?,
                     batches::run(device, &is_wanted)?,
@@ -126,7 +138,7 @@ impl Report for Vec<Row> {
                 forebay,
                 baseline,
                 row.baseline_name.clone(),
-                format!("{:.2}x", row.speedup),
+                row.speedup.map_or_else(String::new, |speedup| format!("{speedup:.2}x")),
             ]
         });
         table([header].into_iter().chain(rows))

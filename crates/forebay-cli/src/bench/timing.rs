@@ -1,4 +1,4 @@
-//! What the transfer benchmarks share.
+//! What the benchmarks share.
 
 use std::time::Instant;
 
@@ -19,6 +19,24 @@ pub fn race(bytes: usize, mut actions: [&mut dyn FnMut(usize) -> Result<()>; 2])
                 seconds.extend((round > 0).then(|| start.elapsed().as_secs_f64()));
                 turn += 1;
             }
+        }
+    }
+    Ok(seconds.map(median))
+}
+
+/// As [`race`], for calls too short to time singly. `settle` runs between bursts, untimed, so no queue fills up.
+pub fn race_in_bursts(
+    settle: impl Fn() -> Result<()>,
+    mut actions: [&mut dyn FnMut(usize) -> Result<()>; 2],
+) -> Result<[f64; 2]> {
+    const BURST: usize = 50;
+    let mut seconds = [Vec::new(), Vec::new()];
+    for _ in 0..300 {
+        for (action, seconds) in actions.iter_mut().zip(&mut seconds) {
+            let start = Instant::now();
+            (0..BURST).try_for_each(&mut *action)?;
+            seconds.push(start.elapsed().as_secs_f64() / BURST as f64);
+            settle()?;
         }
     }
     Ok(seconds.map(median))

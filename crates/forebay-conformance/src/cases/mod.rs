@@ -34,12 +34,18 @@ macro_rules! ensure_fails {
     };
 }
 
+mod arenas;
 mod buffers;
+mod graphs;
+mod kernels;
+mod mirrors;
 mod ordering;
+mod pipelines;
 mod pools;
 mod shapes;
 mod spaces;
 mod streams;
+mod timers;
 mod transfers;
 
 /// One check of a device.
@@ -50,12 +56,25 @@ pub struct Case {
     check: fn(&Device) -> Result<()>,
 }
 
+/// How a case that did not fail ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The device behaves as it should.
+    Passed,
+    /// The case needs something that the device says it lacks, for this reason.
+    Unsupported(String),
+}
+
 impl Case {
     /// Runs it. Run one case at a time on a device.
-    pub fn run(&self, device: &Device) -> Result<()> {
-        catch_unwind(AssertUnwindSafe(|| (self.check)(device)))
-            .unwrap_or_else(|_| Err(anyhow!("it panicked")))?;
-        Ok(device.synchronize()?)
+    pub fn run(&self, device: &Device) -> Result<Verdict> {
+        let checked = catch_unwind(AssertUnwindSafe(|| (self.check)(device)))
+            .unwrap_or_else(|_| Err(anyhow!("it panicked")));
+        let verdict = checked.map(|()| Verdict::Passed).or_else(|error| match error.downcast_ref() {
+            Some(forebay::Error::Unsupported { reason, .. }) => Ok(Verdict::Unsupported(reason.to_string())),
+            _ => Err(error),
+        })?;
+        Ok(device.synchronize().map(|()| verdict)?)
     }
 }
 
@@ -69,6 +88,12 @@ pub fn cases() -> impl Iterator<Item = Case> {
         spaces::CASES,
         transfers::CASES,
         shapes::CASES,
+        kernels::CASES,
+        graphs::CASES,
+        arenas::CASES,
+        mirrors::CASES,
+        pipelines::CASES,
+        timers::CASES,
     ]
     .into_iter()
     .flatten()
@@ -119,6 +144,16 @@ fn buffer_of<T: Pod>(pool: &Pool, stream: &Stream, elements: &[T]) -> Result<Buf
     let mut buffer = pool.alloc(stream, elements.len())?;
     stream.upload_into(&mut buffer, elements)?;
     Ok(buffer)
+}
+
+fn ramp(len: usize) -> Vec<u32> {
+    (0..len as u32).collect()
+}
+
+/// Fails unless `result` is an error with `words` in its message.
+fn ensure_says<T, E: std::fmt::Display>(result: Result<T, E>, words: &str) -> Result<()> {
+    let message = result.map_or_else(|error| error.to_string(), |_| "success".to_owned());
+    if message.contains(words) { Ok(()) } else { Err(anyhow!("expected {words:?}, and got {message:?}")) }
 }
 
 fn limited(bytes: u64) -> PoolOptions {

@@ -154,6 +154,10 @@ unsafe impl Backend for Sim {
         self.properties.page_granule.map(|_| self as &dyn Paging)
     }
 
+    fn kernels(&self) -> Option<&dyn forebay_hal::Kernels> {
+        Some(self)
+    }
+
     fn create_stream(&self, _priority: Priority) -> Result<StreamHandle> {
         self.call("create_stream", |state| Ok(state.streams.create()))
     }

@@ -4,6 +4,7 @@
 mod backend;
 mod clock;
 mod copies;
+mod kernels;
 mod memory;
 mod streams;
 

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use libloading::Library;
 
-use crate::{Error, Piece, Result};
+use crate::{Error, ErrorKind, LaunchShape, Piece, Result};
 
 /// A context, stream, event, module or function.
 pub(super) type Object = usize;
@@ -17,17 +17,27 @@ pub(super) type DevicePointer = u64;
 pub(super) mod status {
     pub const SUCCESS: u32 = 0;
     pub const OUT_OF_MEMORY: u32 = 2;
+    pub const INVALID_CONTEXT: u32 = 201;
+    pub const INVALID_HANDLE: u32 = 400;
+    pub const NOT_FOUND: u32 = 500;
     pub const NOT_READY: u32 = 600;
     pub const PEER_ACCESS_ALREADY_ENABLED: u32 = 704;
     pub const STREAM_CAPTURE_IMPLICIT: u32 = 906;
+    /// After these, the context can run nothing more.
+    pub const FAULTS: [u32; 10] = [700, 702, 710, 714, 715, 716, 717, 718, 719, 721];
 }
 
 pub(super) mod attribute {
+    /// These two are each followed by their Y and Z.
+    pub const MAX_BLOCK_DIM_X: u32 = 2;
+    pub const MAX_GRID_DIM_X: u32 = 5;
     pub const MULTIPROCESSOR_COUNT: u32 = 16;
+    pub const MAX_THREADS_PER_MULTIPROCESSOR: u32 = 39;
     pub const COMPUTE_CAPABILITY_MAJOR: u32 = 75;
     pub const COMPUTE_CAPABILITY_MINOR: u32 = 76;
     pub const CONCURRENT_MANAGED_ACCESS: u32 = 89;
     pub const CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM: u32 = 91;
+    pub const MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: u32 = 97;
     pub const PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES: u32 = 100;
     pub const VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED: u32 = 102;
 }
@@ -48,6 +58,13 @@ pub(super) const MEMHOST_PORTABLE_AND_DEVICEMAP: c_uint = 3;
 pub(super) const MEM_ATTACH_GLOBAL: c_uint = 1;
 pub(super) const IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
 pub(super) const DEVICE_CPU: c_int = -1;
+pub(super) const FUNC_MAX_THREADS_PER_BLOCK: c_uint = 0;
+pub(super) const FUNC_SHARED_SIZE_BYTES: c_uint = 1;
+pub(super) const FUNC_LOCAL_SIZE_BYTES: c_uint = 3;
+pub(super) const FUNC_NUM_REGS: c_uint = 4;
+pub(super) const FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES: c_uint = 8;
+pub(super) const JIT_ERROR_LOG_BUFFER: c_uint = 5;
+pub(super) const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: c_uint = 6;
 /// Each is followed by the value that unsets it.
 pub(super) const MEM_ADVISE_SET_READ_MOSTLY: c_uint = 1;
 pub(super) const MEM_ADVISE_SET_PREFERRED_LOCATION: c_uint = 3;
@@ -114,6 +131,9 @@ impl Status {
         let message = format!("{} (error {})", text.to_string_lossy(), self.code);
         match self.code {
             status::OUT_OF_MEMORY => Error::out_of_memory(self.call, message),
+            code if status::FAULTS.contains(&code) => {
+                Error { kind: ErrorKind::Fault, call: self.call, message }
+            }
             _ => Error::failed(self.call, message),
         }
     }
@@ -226,12 +246,29 @@ driver_calls! {
     fill_32 = cuMemsetD32Async(to: DevicePointer, value: u32, count: usize, stream: Object);
 
     load_module = cuModuleLoadData(module: *mut Object, image: *const c_char);
+    load_module_with = cuModuleLoadDataEx(
+        module: *mut Object, image: *const c_char, count: c_uint, options: *const c_uint, values: *mut usize);
     unload_module = cuModuleUnload(module: Object);
     function = cuModuleGetFunction(function: *mut Object, module: Object, name: *const c_char);
     launch = cuLaunchKernel(
         function: Object, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
         block_z: c_uint, shared_bytes: c_uint, stream: Object, arguments: *const *const c_void,
         extra: *const *const c_void);
+    variable = cuModuleGetGlobal_v2(start: *mut DevicePointer, bytes: *mut usize, module: Object, name: *const c_char);
+    function_attribute = cuFuncGetAttribute(value: *mut c_int, attribute: c_uint, function: Object);
+    set_function_attribute = cuFuncSetAttribute(function: Object, attribute: c_uint, value: c_int);
+    resident_blocks = cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: *mut c_int, function: Object, threads: c_int, shared_bytes: usize);
+
+    begin_capture = cuStreamBeginCapture_v2(stream: Object, mode: c_uint);
+    end_capture = cuStreamEndCapture(stream: Object, graph: *mut Object);
+    instantiate = cuGraphInstantiateWithFlags(ready: *mut Object, graph: Object, flags: u64);
+    destroy_graph = cuGraphDestroy(graph: Object);
+    launch_graph = cuGraphLaunch(ready: Object, stream: Object);
+    destroy_ready_graph = cuGraphExecDestroy(ready: Object);
+
+    start_profiler = cuProfilerStart();
+    stop_profiler = cuProfilerStop();
 }
 
 /// `CUmemcpyAttributes`
@@ -244,6 +281,44 @@ struct CopyAttributes {
 }
 
 impl Api {
+    /// # Safety
+    /// `values` point to what `function` takes, and it may run with them in the order of `stream`.
+    #[inline]
+    pub(super) unsafe fn launch_shaped(
+        &self,
+        function: Object,
+        shape: &LaunchShape,
+        stream: Object,
+        values: &[*const c_void],
+    ) -> Status {
+        let LaunchShape { blocks: [x, y, z], threads: [i, j, k], shared_bytes } = *shape;
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.launch(function, x, y, z, i, j, k, shared_bytes, stream, values.as_ptr(), std::ptr::null())
+        }
+    }
+
+    /// `None` before driver 12.4, which has no `cuFuncGetParamInfo`.
+    ///
+    /// # Safety
+    /// `function` is live.
+    pub(super) unsafe fn parameter_bytes(&self, function: Object) -> Option<Vec<u32>> {
+        type Call = unsafe extern "system" fn(Object, usize, *mut usize, *mut usize) -> u32;
+        const PAST_THE_LAST: u32 = 1;
+        let mut sizes = Vec::new();
+        // SAFETY: the type matches `cuda.h`.
+        unsafe {
+            let call = self.library.get::<Call>("cuFuncGetParamInfo").ok()?;
+            loop {
+                let mut bytes = 0;
+                match call(function, sizes.len(), &mut 0, &mut bytes) {
+                    status::SUCCESS => sizes.push(bytes as u32),
+                    code => return (code == PAST_THE_LAST).then_some(sizes),
+                }
+            }
+        }
+    }
+
     /// `None` before driver 13.0, which has no `cuMemcpyBatchAsync` of this form.
     ///
     /// # Safety
@@ -286,13 +361,19 @@ const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 
 static API: LazyLock<Result<Api>> = LazyLock::new(|| {
     // SAFETY: the driver's initialisers have no conditions, and it stays loaded for good.
-    let library = unsafe { Library::new(LIBRARY) }.map_err(|error| {
-        let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
-        Error::failed("load the NVIDIA driver", cause)
-    })?;
+    let library =
+        unsafe { Library::new(LIBRARY) }.map_err(|error| load_error("load the NVIDIA driver", error))?;
     // SAFETY: a library of this name is the driver.
     unsafe { Api::from_library(library) }
 });
+
+/// The system's own words say why.
+pub(super) fn load_error(call: &'static str, error: libloading::Error) -> Error {
+    Error::failed(
+        call,
+        std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string),
+    )
+}
 
 /// The driver, loaded and initialised.
 pub(super) fn initialised() -> Result<&'static Api> {

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use super::api::{self, Api, Object, output};
+use super::api::{self, Api, Object, Status, output, status};
 use crate::Result;
 
 /// The context that the CUDA runtime, and so every library built on it, also uses.
@@ -33,6 +33,22 @@ impl Context {
             // The pop cannot fail after a push, and the caller must learn what `calls` did.
             _ = api.pop_context(&mut 0);
             result
+        }
+    }
+
+    /// As [`run`](Self::run), for one launch. A created stream tells the driver its context, so the thread's
+    /// is changed only for a default stream, or if the driver asks for that.
+    #[inline]
+    pub(super) fn queue(
+        &self,
+        stream: Object,
+        launch: impl Fn(&'static Api, Object) -> Status,
+    ) -> Result<()> {
+        match (stream > api::STREAM_PER_THREAD).then(|| launch(self.api, stream)) {
+            Some(answer) if !matches!(answer.code, status::INVALID_CONTEXT | status::INVALID_HANDLE) => {
+                answer.check()
+            }
+            _ => self.run(|api| launch(api, stream).check()),
         }
     }
 

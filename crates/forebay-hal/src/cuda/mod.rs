@@ -1,30 +1,34 @@
 //! NVIDIA GPUs, through the driver alone (12.0 or later).
 
 mod api;
+mod builtin;
 mod context;
 mod device;
 mod events;
 mod geometry;
-mod kernels;
+mod graphs;
 mod memory;
+mod modules;
+mod nvrtc;
 mod pages;
 mod streams;
 
 use std::ffi::c_void;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use self::api::{Object, output, status};
+use self::builtin::Builtin;
 use self::context::Context;
 use self::events::Events;
-use self::kernels::Kernels;
 use self::memory::Pinning;
+pub use self::nvrtc::Nvrtc;
 use self::streams::native;
 use crate::{
     Address, Backend, Callback, Error, EventHandle, Family, MemoryInfo, NativeStream, Paging, Pattern,
     Priority, Properties, Result, StreamHandle,
 };
-use crate::{Advice, ChunkExport, Location, MemoryKind, Piece, ShapedCopy};
+use crate::{Advice, ChunkExport, Graphs, Kernels, Location, MemoryKind, Piece, ShapedCopy};
 
 /// The family whose devices are `cuda:0`, `cuda:1` and so on.
 pub const FAMILY: Family = Family {
@@ -40,7 +44,9 @@ struct Cuda {
     pinning: Pinning,
     /// Loaded on opening, because a load can wait for running work. A driver that cannot compile
     /// PTX fails only the calls that need a kernel.
-    kernels: Result<Kernels>,
+    builtin: Result<Builtin>,
+    /// Loaded by the first compilation.
+    nvrtc: OnceLock<Result<Nvrtc>>,
     context: Context,
 }
 
@@ -51,13 +57,14 @@ impl Cuda {
         let properties = device::describe(api, device)?;
         let context = Context::retain(api, device)?;
         // SAFETY: the context is current.
-        let kernels =
-            context.run_beside_captures(|api| unsafe { Kernels::load(api, properties.compute_units) });
+        let builtin =
+            context.run_beside_captures(|api| unsafe { Builtin::load(api, properties.compute_units) });
         Ok(Self {
             properties,
             events: Events::default(),
             pinning: Pinning::of(api, device)?,
-            kernels,
+            builtin,
+            nvrtc: OnceLock::new(),
             context,
         })
     }
@@ -79,8 +86,8 @@ impl Cuda {
         if location == Location::Host { api::DEVICE_CPU } else { self.context.device }
     }
 
-    fn kernels(&self) -> Result<&Kernels> {
-        self.kernels.as_ref().map_err(Error::clone)
+    fn builtin(&self) -> Result<&Builtin> {
+        self.builtin.as_ref().map_err(Error::clone)
     }
 }
 
@@ -90,7 +97,7 @@ impl Drop for Cuda {
         // SAFETY: nobody else has the spare events, and all work on Forebay's memory has completed.
         _ = self.context.run_beside_captures(|api| unsafe {
             spare_events.into_iter().for_each(|event| _ = api.destroy_event(event));
-            api.unload_module(self.kernels()?.module).check()
+            api.unload_module(self.builtin()?.module).check()
         });
     }
 }
@@ -118,6 +125,7 @@ unsafe impl Backend for Cuda {
     }
 
     fn synchronize_device(&self) -> Result<()> {
+        let _no_capture = graphs::NO_CAPTURE.read_recursive();
         // SAFETY: the context is current.
         self.context.run(|api| unsafe { api.synchronize_context() }.check())
     }
@@ -199,6 +207,20 @@ unsafe impl Backend for Cuda {
 
     fn paging(&self) -> Option<&dyn Paging> {
         self.properties.page_granule.map(|_| self as &dyn Paging)
+    }
+
+    fn kernels(&self) -> Option<&dyn Kernels> {
+        Some(self)
+    }
+
+    fn graphs(&self) -> Option<&dyn Graphs> {
+        Some(self)
+    }
+
+    fn set_profiling(&self, is_on: bool) -> Result<()> {
+        // SAFETY: the context is current.
+        self.context
+            .run(|api| unsafe { if is_on { api.start_profiler() } else { api.stop_profiler() } }.check())
     }
 
     fn create_stream(&self, priority: Priority) -> Result<StreamHandle> {
@@ -361,12 +383,12 @@ unsafe impl Backend for Cuda {
 
     unsafe fn copy_shaped(&self, stream: StreamHandle, copy: &ShapedCopy) -> Result<()> {
         // SAFETY: the caller vouches for both sides.
-        self.context.run(|api| unsafe { self.kernels()?.copy_shaped(api, native(stream), copy) })
+        self.context.run(|api| unsafe { self.builtin()?.copy_shaped(api, native(stream), copy) })
     }
 
     unsafe fn copy_pieces(&self, stream: StreamHandle, table: &[Piece]) -> Result<()> {
         // SAFETY: the caller vouches for the table and its pieces.
-        self.context.run(|api| unsafe { self.kernels()?.copy_pieces(api, native(stream), table) })
+        self.context.run(|api| unsafe { self.builtin()?.copy_pieces(api, native(stream), table) })
     }
 
     unsafe fn copy_with_peer(
@@ -450,7 +472,7 @@ unsafe impl Backend for Cuda {
     ) -> Result<()> {
         // SAFETY: the caller vouches for the range and the counter.
         self.context.run(|api| unsafe {
-            self.kernels()?.count_differences(api, native(stream), counter, source, bytes, pattern)
+            self.builtin()?.count_differences(api, native(stream), counter, source, bytes, pattern)
         })
     }
 }

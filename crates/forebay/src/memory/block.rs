@@ -5,16 +5,20 @@ use std::ptr::NonNull;
 
 use forebay_hal::Address;
 use forebay_heap::BlockId;
+use parking_lot::Mutex;
 
 use super::Home;
 use super::loan::Loan;
 use crate::Result;
-use crate::order::{Access, Stamps, Usage};
+use crate::order::{Access, OtherUses, Stamps, Usage};
 use crate::pool::{Placed, Shard};
 use crate::slots::Slot;
 
 /// The id of a block whose home is a [`Loan`]. No heap gives out this one.
 pub(crate) const ON_LOAN: BlockId = BlockId(u32::MAX);
+
+/// The id of a block in an arena's scope, which the scope ends without dropping it.
+const IN_SCOPE: BlockId = BlockId(u32::MAX - 1);
 
 pub(crate) struct Block {
     pub(crate) address: Address,
@@ -66,6 +70,58 @@ impl Block {
         }
     }
 
+    /// Earlier users of the memory are covered by `count` on the timeline of `home`.
+    ///
+    /// # Safety
+    /// `home` and the memory outlive the block, and no other live block has any of that memory.
+    #[inline(always)]
+    pub(crate) unsafe fn in_scope(
+        home: &Home,
+        address: Address,
+        bytes: u64,
+        count: u64,
+    ) -> ManuallyDrop<Self> {
+        let (home, usage) = (Some(NonNull::from(home)), ManuallyDrop::new(Usage::after(count)));
+        ManuallyDrop::new(Self { address, bytes, home, id: IN_SCOPE, usage })
+    }
+
+    pub(crate) fn is_in_scope(&self) -> bool {
+        self.id == IN_SCOPE
+    }
+
+    /// Leaves a block that is being dropped to the graphs that use it, or else returns `others`.
+    ///
+    /// # Safety
+    /// The arguments are the parts of that block.
+    #[inline]
+    pub(crate) unsafe fn offer_to_graphs(
+        home: NonNull<Home>,
+        id: BlockId,
+        start: u64,
+        bytes: u64,
+        used: u64,
+        others: OtherUses,
+    ) -> Option<OtherUses> {
+        let Some(keeper) = others.keeper() else { return Some(others) };
+        let usage = ManuallyDrop::new(Usage::resume(used, others));
+        *keeper.orphan.lock() = Some(Self { address: Address(start), bytes, home: Some(home), id, usage });
+        None
+    }
+
+    /// Adds the stamps that cover all work on it to `stamps`, and forgets that work. The caller must keep the
+    /// memory from reuse until those have completed.
+    #[inline(always)]
+    pub(crate) fn move_stamps_to(&mut self, stamps: &mut Stamps) {
+        let (used, others) = std::mem::replace(&mut *self.usage, Usage::after(0)).finish();
+        let Some(home) = self.home() else { return };
+        if others.is_empty() {
+            std::mem::forget(others);
+            return stamps.add(home.timeline.stamp(home.timeline.past_unseen_work(used)));
+        }
+        let (count, elsewhere) = home.final_stamps(used, &others);
+        stamps.extend(elsewhere.iter().chain([home.timeline.stamp(count)]));
+    }
+
     #[inline]
     pub(crate) fn home(&self) -> Option<&Home> {
         // SAFETY: this block is live, so its home is.
@@ -74,8 +130,10 @@ impl Block {
 
     /// `None` unless it came from a pool.
     pub(crate) fn shard(&self) -> Option<&Shard> {
-        // SAFETY: the home of any block that is not on loan is a live shard.
-        self.home.filter(|_| self.id != ON_LOAN).map(|home| unsafe { home.cast().as_ref() })
+        // SAFETY: the home of any other block is a live shard.
+        self.home
+            .filter(|_| self.id != ON_LOAN && self.id != IN_SCOPE)
+            .map(|home| unsafe { home.cast().as_ref() })
     }
 
     #[inline]
@@ -93,11 +151,17 @@ impl Drop for Block {
         unsafe {
             let (used, others) = ManuallyDrop::take(&mut self.usage).finish();
             if self.id == ON_LOAN {
-                return Loan::end(home.cast(), used, others);
+                return Loan::end(home.cast(), self.address.0, self.bytes, used, others);
             }
             Shard::free(home.cast(), self.id, self.address.0, self.bytes, used, others);
         }
     }
+}
+
+/// What the graphs that use a block share. The block moves in here if its buffer is dropped before they are.
+#[derive(Default)]
+pub(crate) struct Keeper {
+    pub(crate) orphan: Mutex<Option<Block>>,
 }
 
 /// Some bytes of a block.
@@ -129,7 +193,7 @@ impl<'a> Span<'a> {
 #[derive(Clone, Copy)]
 pub struct Use<'a> {
     pub(crate) span: Span<'a>,
-    writes: bool,
+    pub(crate) writes: bool,
     /// Whether the span also covers bytes that the operation has not borrowed.
     is_hull: bool,
 }
@@ -139,6 +203,11 @@ impl Use<'_> {
     pub(crate) fn access(&self) -> Access {
         let Self { span: Span { block, offset, bytes }, writes, is_hull } = *self;
         Access { bytes: offset..offset + bytes, is_whole: bytes == block.bytes && !is_hull, writes, is_hull }
+    }
+
+    #[inline]
+    pub(crate) fn addresses(&self) -> std::ops::Range<u64> {
+        self.span.address().0..self.span.address().0 + self.span.bytes
     }
 
     /// The same kind of use of several parts of the same block, which all lie in `addresses`.

@@ -42,6 +42,10 @@ impl<T: Pod> Buffer<T> {
         Self { block, element: PhantomData }
     }
 
+    pub(crate) fn into_block(self) -> Block {
+        self.block
+    }
+
     /// Who can address it. `None` for a default buffer.
     pub fn kind(&self) -> Option<MemoryKind> {
         self.block.home().map(|home| home.kind)

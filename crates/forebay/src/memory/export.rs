@@ -85,7 +85,9 @@ struct Imported(Arc<Driver>, Address);
 impl Drop for Imported {
     fn drop(&mut self) {
         // SAFETY: the chunk was imported, and its work has completed.
-        log_failure(self.0.call("close an import", |backend| unsafe { backend.close_import(self.1) }));
+        log_failure(
+            self.0.call_behind_all_work("close an import", |backend| unsafe { backend.close_import(self.1) }),
+        );
     }
 }
 

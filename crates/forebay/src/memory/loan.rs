@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::block::ON_LOAN;
 use super::{Block, Home};
 use crate::driver::{Driver, log_failure};
 use crate::order::OtherUses;
@@ -23,9 +24,15 @@ pub(super) struct Loan {
 
 impl Loan {
     /// # Safety
-    /// `loan` is the box of a block that is being dropped, whose finished usage follows.
+    /// `loan` is the box of a block that is being dropped, whose place and finished usage follow.
     #[cold]
-    pub(super) unsafe fn end(loan: NonNull<Loan>, used: u64, others: OtherUses) {
+    pub(super) unsafe fn end(loan: NonNull<Loan>, start: u64, bytes: u64, used: u64, others: OtherUses) {
+        // SAFETY: the caller's promise.
+        let Some(others) =
+            (unsafe { Block::offer_to_graphs(loan.cast(), ON_LOAN, start, bytes, used, others) })
+        else {
+            return;
+        };
         // SAFETY: the caller's promise.
         let Loan { home, owner } = *unsafe { Box::from_raw(loan.as_ptr()) };
         if home.timeline.driver.generation.is_parent() {
@@ -56,10 +63,9 @@ struct Registration<O> {
 impl<O> Drop for Registration<O> {
     fn drop(&mut self) {
         // SAFETY: the range is registered, and its work has completed.
-        log_failure(
-            self.driver
-                .call("unregister memory", |backend| unsafe { backend.unregister(self.start, self.bytes) }),
-        );
+        log_failure(self.driver.call_behind_all_work("unregister memory", |backend| unsafe {
+            backend.unregister(self.start, self.bytes)
+        }));
         REGISTERED.lock().remove(&self.start.0);
     }
 }
@@ -133,7 +139,7 @@ impl Stream {
         self.lend(start, bytes, MemoryKind::Pinned, false, registration)
     }
 
-    pub(super) fn lend<T: Pod>(
+    pub(crate) fn lend<T: Pod>(
         &self,
         start: Address,
         bytes: u64,

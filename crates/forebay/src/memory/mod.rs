@@ -9,7 +9,7 @@ mod on_host;
 mod view;
 
 pub use block::Use;
-pub(crate) use block::{Block, Span};
+pub(crate) use block::{Block, Keeper, Span};
 pub use buffer::Buffer;
 pub use export::Export;
 pub(crate) use export::Origin;

@@ -2,29 +2,32 @@
 
 use std::ptr::NonNull;
 
-use super::Use;
+use super::{Span, Use};
 use crate::{Buffer, Error, Pod, Result, View, ViewMut};
+
+impl Span<'_> {
+    /// Its elements, if the host can address them. It does not wait.
+    pub(crate) fn on_host<T>(self, may_be_shared: bool) -> Result<NonNull<[T]>> {
+        let problem = match self.block.home() {
+            Some(home) if !home.is_on_host() => "it is in device memory; download it, or use a mirror",
+            Some(home) if home.is_shared && !may_be_shared => {
+                "another process can write it; use `as_shared_slice`, or copy it"
+            }
+            _ => {
+                let start = NonNull::new(self.address().0 as *mut T).filter(|_| self.bytes > 0);
+                let len = self.bytes as usize / size_of::<T>();
+                return Ok(NonNull::slice_from_raw_parts(start.unwrap_or(NonNull::dangling()), len));
+            }
+        };
+        Err(Error::invalid("take a slice of a buffer", problem))
+    }
+}
 
 /// Waits until the host may make the use, and returns its elements.
 fn elements<T>(used: Use<'_>, may_be_shared: bool) -> Result<NonNull<[T]>> {
-    const OPERATION: &str = "take a slice of a buffer";
-    match used.span.block.home() {
-        Some(home) if !home.is_on_host() => {
-            return Err(Error::invalid(OPERATION, "it is in device memory; download it"));
-        }
-        Some(home) if home.is_shared && !may_be_shared => {
-            return Err(Error::invalid(
-                OPERATION,
-                "another process can write it; use `as_shared_slice`, or copy it",
-            ));
-        }
-        _ => used.wait_on_host()?,
-    }
-    let start = NonNull::new(used.span.address().0 as *mut T).filter(|_| used.span.bytes > 0);
-    Ok(NonNull::slice_from_raw_parts(
-        start.unwrap_or(NonNull::dangling()),
-        used.span.bytes as usize / size_of::<T>(),
-    ))
+    let elements = used.span.on_host(may_be_shared)?;
+    used.wait_on_host()?;
+    used.span.block.home().map_or(Ok(()), |home| home.context.failure.check()).map(|()| elements)
 }
 
 impl<'a, T: Pod> View<'a, T> {

@@ -23,6 +23,7 @@ impl Mark {
     }
 
     pub(super) fn synchronize(&self) -> Result<()> {
+        self.driver.watch(|| self.is_complete())?;
         // SAFETY: the event lives as long as `self`.
         self.driver.call("wait for an event", |backend| unsafe { backend.synchronize_event(self.event) })
     }
@@ -38,23 +39,33 @@ impl Drop for Mark {
     }
 }
 
-/// Polls until every mark has completed, because no driver waits with a time-out.
+/// Polls, because no driver waits with a time-out. Returns `false` once `timeout` has passed since `start`.
+pub(crate) fn poll_until(
+    start: Instant,
+    timeout: Duration,
+    mut is_done: impl FnMut() -> Result<bool>,
+) -> Result<bool> {
+    const SPIN: Duration = Duration::from_micros(200);
+    const LONGEST_SLEEP: Duration = Duration::from_millis(1);
+    while !is_done()? {
+        match start.elapsed() {
+            waited if waited >= timeout => return Ok(false),
+            waited if waited < SPIN => std::thread::yield_now(),
+            waited => std::thread::sleep((waited / 16).min(LONGEST_SLEEP).min(timeout - waited)),
+        }
+    }
+    Ok(true)
+}
+
+/// Waits for every mark.
 pub(crate) fn wait_within<'a>(
     timeout: Duration,
     pending: impl IntoIterator<Item = (&'a Timeline, Arc<Mark>)>,
 ) -> Result<()> {
-    const SPIN: Duration = Duration::from_micros(200);
-    const LONGEST_SLEEP: Duration = Duration::from_millis(1);
     let start = Instant::now();
     for (timeline, mark) in pending {
-        while !timeline.query_mark(&mark)? {
-            match start.elapsed() {
-                waited if waited >= timeout => {
-                    return Err(Error::Timeout { device: mark.driver.name.clone(), waited: timeout });
-                }
-                waited if waited < SPIN => std::thread::yield_now(),
-                waited => std::thread::sleep((waited / 16).min(LONGEST_SLEEP).min(timeout - waited)),
-            }
+        if !poll_until(start, timeout, || timeline.query_mark(&mark))? {
+            return Err(Error::Timeout { device: mark.driver.name.clone(), waited: timeout });
         }
     }
     Ok(())

@@ -6,7 +6,7 @@ mod stamp;
 mod timeline;
 mod usage;
 
-pub(crate) use mark::{Mark, wait_within};
+pub(crate) use mark::{Mark, poll_until, wait_within};
 pub(crate) use stamp::{Stamp, Stamps};
 pub(crate) use timeline::{Reach, Timeline};
 pub(crate) use usage::{Access, OtherUses, Usage};

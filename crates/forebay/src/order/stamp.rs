@@ -32,6 +32,10 @@ impl Stamps {
         self.0.iter().copied()
     }
 
+    pub(crate) fn covers(&self, stamp: Stamp) -> bool {
+        self.iter().any(|known| known.slot == stamp.slot && known.count >= stamp.count)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -179,7 +179,7 @@ impl Timeline {
     pub(crate) fn synchronize(&self, stream: StreamHandle) -> Result<()> {
         let count = self.count_so_far();
         // SAFETY: the stream is open.
-        self.driver.call("wait for a stream", |backend| unsafe { backend.synchronize_stream(stream) })?;
+        unsafe { self.driver.synchronize_stream("wait for a stream", stream) }?;
         self.note_completed(count);
         Ok(())
     }

@@ -1,14 +1,16 @@
 //! Which streams have touched which bytes of a buffer.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Weak};
 
 use once_cell::race::OnceBox;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::{Stamp, Stamps};
+use crate::memory::Keeper;
 use crate::slots::Slot;
 
 /// Beyond this many, the entries of each stream are joined, which can only add waits.
@@ -35,7 +37,15 @@ pub(crate) struct Usage {
     written: AtomicU64,
     used: AtomicU64,
     /// Every other use. Most buffers never have one.
-    others: OnceBox<Mutex<Entries>>,
+    others: OnceBox<Others>,
+}
+
+#[derive(Default)]
+struct Others {
+    /// Whether `entries` has anything to say about a use of the whole buffer on the home stream.
+    is_busy: AtomicBool,
+    entries: Mutex<Entries>,
+    keeper: Mutex<Weak<Keeper>>,
 }
 
 #[derive(Default)]
@@ -66,6 +76,24 @@ impl Usage {
         Self { written: AtomicU64::new(count), used: AtomicU64::new(count), others: OnceBox::new() }
     }
 
+    /// Undoes [`finish`](Self::finish).
+    pub(crate) fn resume(used: u64, others: OtherUses) -> Self {
+        Self { others: others.0, ..Self::after(used) }
+    }
+
+    /// What the block goes to, for as long as anyone holds that, instead of being freed.
+    pub(crate) fn keeper(&self) -> Arc<Keeper> {
+        let mut known = self.others.get_or_init(Box::default).keeper.lock();
+        let keeper = known.upgrade().unwrap_or_default();
+        *known = Arc::downgrade(&keeper);
+        keeper
+    }
+
+    #[inline]
+    fn busy(&self) -> Option<&Others> {
+        self.others.get().filter(|others| others.is_busy.load(Acquire))
+    }
+
     /// Adds the stamps on other streams that `access` on `stream` must follow.
     #[inline]
     pub(crate) fn dependencies(&self, home: Slot, stream: Slot, access: &Access, stamps: &mut Stamps) {
@@ -73,8 +101,8 @@ impl Usage {
             let last = if access.writes { &self.used } else { &self.written };
             stamps.add(Stamp { slot: home, count: last.load(Acquire) });
         }
-        if let Some(entries) = self.others.get() {
-            let entries = entries.lock();
+        if let Some(others) = self.busy() {
+            let entries = others.entries.lock();
             let conflicts = entries.list.iter().filter(|entry| entry.conflicts_with(access));
             stamps.extend(conflicts.map(|entry| entry.stamp).filter(|stamp| stamp.slot != stream));
         }
@@ -92,15 +120,19 @@ impl Usage {
         } else if is_plain {
             self.used.fetch_max(stamp.count, AcqRel);
         }
-        if is_plain && self.others.get().is_none() {
-            return false;
-        }
-        let mut entries = self.others.get_or_init(Box::default).lock();
+        (!is_plain || self.busy().is_some()) && self.record_other(home, access, stamp, waited)
+    }
+
+    fn record_other(&self, home: Slot, access: &Access, stamp: Stamp, waited: bool) -> bool {
+        let (others, is_plain) =
+            (self.others.get_or_init(Box::default), access.is_whole && stamp.slot == home);
+        let mut entries = others.entries.lock();
         let is_newcomer =
             stamp.slot != home && entries.list.iter().all(|entry| entry.stamp.slot != stamp.slot);
         entries.record(access, stamp, is_plain);
         entries.eager_uses =
             if waited || is_newcomer { EAGER_USES } else { entries.eager_uses.saturating_sub(1) };
+        others.is_busy.store(entries.eager_uses > 0 || !entries.list.is_empty(), Release);
         entries.eager_uses > 0
     }
 
@@ -111,7 +143,7 @@ impl Usage {
     }
 }
 
-pub(crate) struct OtherUses(OnceBox<Mutex<Entries>>);
+pub(crate) struct OtherUses(OnceBox<Others>);
 
 impl OtherUses {
     #[inline(always)]
@@ -119,10 +151,17 @@ impl OtherUses {
         self.0.get().is_none()
     }
 
+    #[inline]
+    pub(crate) fn keeper(&self) -> Option<Arc<Keeper>> {
+        // In a forked child the lock's holder may be gone, but nobody else can hold it while the buffer drops.
+        self.0.get()?.keeper.try_lock()?.upgrade()
+    }
+
     /// The last count on the home stream, and the last stamp on each other stream.
     pub(crate) fn last_by_stream(&self, home: Slot) -> (u64, Stamps) {
         let (mut at_home, mut elsewhere) = (0, Stamps::default());
-        for Entry { stamp, .. } in self.0.get().map(Mutex::lock).iter().flat_map(|entries| &entries.list) {
+        let entries = self.0.get().map(|others| others.entries.lock());
+        for Entry { stamp, .. } in entries.iter().flat_map(|entries| &entries.list) {
             if stamp.slot == home { at_home = at_home.max(stamp.count) } else { elsewhere.add(*stamp) }
         }
         (at_home, elsewhere)

@@ -37,17 +37,20 @@ impl Pool {
         pool.reserve(options.reserve).map(|()| pool)
     }
 
-    pub(crate) fn default_of(context: &Arc<Context>) -> Self {
-        let mut known = context.default_pool.lock();
-        known.0.upgrade().map(Self).unwrap_or_else(|| {
-            let pool = Self::over(
-                context,
-                Supply::of_device(&context.driver),
-                &PoolOptions { name: "default".to_owned(), ..PoolOptions::default() },
-            );
-            known.0 = Arc::downgrade(&pool.0);
-            pool
-        })
+    /// The device's own pools, of its memory and of pinned memory.
+    pub(crate) fn defaults_of(context: &Arc<Context>) -> [Self; 2] {
+        let supplies: [fn(&Driver) -> Supply; 2] = [Supply::of_device, Supply::of_pinned];
+        [("default", &context.default_pool, supplies[0]), ("pinned", &context.pinned_pool, supplies[1])].map(
+            |(name, known, supply)| {
+                let mut known = known.lock();
+                known.0.upgrade().map(Self).unwrap_or_else(|| {
+                    let options = PoolOptions { name: name.to_owned(), ..PoolOptions::default() };
+                    let pool = Self::over(context, supply(&context.driver), &options);
+                    known.0 = Arc::downgrade(&pool.0);
+                    pool
+                })
+            },
+        )
     }
 
     fn over(context: &Arc<Context>, supply: Supply, options: &PoolOptions) -> Self {
@@ -65,7 +68,7 @@ impl Pool {
     #[inline]
     pub fn alloc<T: Pod>(&self, stream: &Stream, len: usize) -> Result<Buffer<T>> {
         stream.driver().require_same("allocate", self.driver())?;
-        Buffer::allocate(self.shard(&stream.timeline), len)
+        stream.alloc_from(self, self.shard(&stream.timeline), len)
     }
 
     /// Its counters. Reading them takes no lock.
@@ -146,6 +149,14 @@ impl Pool {
         self.0.0.as_ref().expect("only the handle's drop takes the core")
     }
 }
+
+impl PartialEq for Pool {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Pool {}
 
 impl Drop for Handle {
     fn drop(&mut self) {

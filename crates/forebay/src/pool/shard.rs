@@ -9,7 +9,7 @@ use forebay_heap::{BlockId, CachedHeap};
 
 use super::PoolCore;
 use crate::biased::{BiasedGuard, BiasedLock};
-use crate::memory::Home;
+use crate::memory::{Block, Home};
 use crate::order::{OtherUses, Stamps, Timeline};
 use crate::{Error, Result};
 
@@ -23,7 +23,7 @@ pub(crate) type Placed = forebay_heap::Block;
 pub(crate) struct Shard {
     /// It comes first, because blocks point to it.
     home: Home,
-    alignment: u64,
+    pub(crate) alignment: u64,
     /// These two change only under the lock, so they need no atomic addition.
     live: AtomicU64,
     pub(super) allocations: AtomicU64,
@@ -239,6 +239,11 @@ impl Shard {
         if this.timeline.driver.generation.is_parent() {
             return;
         }
+        // SAFETY: the caller's promise.
+        let Some(others) = (unsafe { Block::offer_to_graphs(shard.cast(), id, start, bytes, used, others) })
+        else {
+            return;
+        };
         let (count, mut stamps) = this.final_stamps(used, &others);
 
         // Settling a window's block at once makes later placement depend on the live blocks alone, so

@@ -32,6 +32,10 @@ impl Supply {
         Self::of_driver(driver, MemoryKind::Device, driver.properties.total_memory)
     }
 
+    pub(crate) fn of_pinned(driver: &Driver) -> Self {
+        Self::of_driver(driver, MemoryKind::Pinned, system_memory().total)
+    }
+
     pub(crate) fn open(driver: &Driver, space: &Space, coherence: Option<Coherence>) -> Result<Self> {
         let refuse = |problem: String| Err(Error::invalid("create a pool", problem));
         let mapped = |store: Store, capacity: u64| {
@@ -39,7 +43,7 @@ impl Supply {
         };
         let supply = match space {
             Space::Device => Self::of_device(driver),
-            Space::Pinned => Self::of_driver(driver, MemoryKind::Pinned, system_memory().total),
+            Space::Pinned => Self::of_pinned(driver),
             Space::Managed if !driver.properties.has_managed_memory => {
                 return refuse(format!(
                     "{} has no managed memory that the host can use while it works",
@@ -136,7 +140,7 @@ impl Supply {
     /// `chunk` came from [`allocate`](Self::allocate) with `bytes`, and its work has completed.
     pub(crate) unsafe fn free(&self, driver: &Driver, chunk: Address, bytes: u64) -> Result<()> {
         // SAFETY: the caller's promise.
-        driver.call(format_args!("free a chunk of {bytes} bytes"), |backend| unsafe {
+        driver.call_behind_all_work(format_args!("free a chunk of {bytes} bytes"), |backend| unsafe {
             let Some(source) = &self.source else { return backend.free(self.kind, chunk, bytes) };
             source.free(chunk, bytes);
             Ok(())

@@ -6,9 +6,10 @@ use forebay_hal::cpu::{self, Stores};
 use forebay_hal::{Piece, ShapedCopy};
 
 use super::place::Place;
-use super::route::Route;
+use super::route::{Route, direction};
 use super::wave::{Wave, is_long, stage_bytes};
 use super::{Destination, Source, require_same_len};
+use crate::monitor::Label;
 use crate::{Address, Error, Pod, Result, Stream};
 
 /// Copies for [`Stream::copy_batch`], each between any spaces, devices and host slices.
@@ -145,8 +146,11 @@ impl Stream {
     pub fn copy_batch(&self, batch: Batch<'_>) -> Result<()> {
         self.driver().permit("copy a batch")?;
         let (mut routed, mut uses, mut on_host, mut total) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        let routes = batch.groups.iter().map(|group| self.route(&group.to, &group.from));
+        let routes = routes.collect::<Result<Vec<_>>>()?;
+        let (mut label, mut host_bytes) = (None::<Label<'_>>, 0);
         let ends = batch.groups.iter().skip(1).map(|group| group.first_piece).chain([batch.pieces.len()]);
-        for (group, end) in batch.groups.iter().zip(ends) {
+        for ((group, end), &route) in batch.groups.iter().zip(ends).zip(&routes) {
             let pieces = &batch.pieces[group.first_piece..end];
             let (to, from) = match *group {
                 Group { to, from, covers_all: true, .. } => (to, from),
@@ -154,7 +158,7 @@ impl Stream {
                     (to.covering(pieces, |piece| piece.to), from.covering(pieces, |piece| piece.from))
                 }
             };
-            let route = self.route(&to, &from);
+            let mut bytes = 0;
             match route {
                 Route::OnDevice => uses.extend(to.used.into_iter().chain(from.used)),
                 Route::Upload => self.wait_on_host(&[&from]).map(|()| uses.extend(to.used))?,
@@ -168,22 +172,33 @@ impl Stream {
                     unsafe { self.transfer(to, from, &ShapedCopy::flat(*piece)) }?;
                 } else if route == Route::OnHost {
                     on_host.push(*piece);
+                    host_bytes += piece.bytes;
                 } else {
                     total += stage_bytes(piece.bytes, route);
+                    bytes += piece.bytes;
                 }
             }
+            let direction = direction(&to, &from);
+            let is_mixed = label.is_some_and(|label| label.operation != direction);
+            let operation = if is_mixed { "copy a mixed batch" } else { direction };
+            label = Some(Label::transfer(operation, bytes + label.map_or(0, |label| label.bytes)));
             routed.extend(
                 (route != Route::OnHost)
                     .then(|| (route, pieces.iter().filter(move |piece| !is_long(piece, route)))),
             );
         }
-        // SAFETY: as above, and the host has waited for these.
-        unsafe { cpu::copy_pieces(&on_host, Stores::Cached) };
+        let check_received = || routes.iter().try_for_each(|&route| self.check_received(route));
+        let Some(label) = label else { return Ok(()) };
+        if host_bytes > 0 {
+            // SAFETY: as above, and the host has waited for these.
+            let copy = || unsafe { cpu::copy_pieces(&on_host, Stores::Cached) };
+            self.driver().time_on_host(Label::transfer(label.operation, host_bytes), copy);
+        }
         if total == 0 {
-            return Ok(());
+            return check_received();
         }
 
-        let _ordered = self.order("copy a batch", &uses)?;
+        let _ordered = self.order(label, &uses)?;
         let has_data = routed.iter().any(|(route, _)| matches!(route, Route::Upload | Route::Download));
         let mut wave = Wave::new(self, total, has_data);
         // SAFETY: as above; the device's ends are ordered, and the host has waited for the others.
@@ -195,7 +210,8 @@ impl Stream {
                     _ => pieces.try_for_each(|&piece| wave.add(piece, route))?,
                 }
             }
-            wave.send()
+            wave.send()?;
         }
+        check_received()
     }
 }

@@ -5,6 +5,7 @@ use forebay_hal::{Axis, Pattern, ShapedCopy, Unit, cpu};
 use super::place::Place;
 use super::route::Route;
 use crate::memory::Span;
+use crate::monitor::Label;
 use crate::{AsView, AsViewMut, Buffer, Error, Pod, Result, Stream};
 
 /// The narrowest native pattern that repeats to `element`, if `span` is aligned for it.
@@ -36,9 +37,10 @@ impl Stream {
         // SAFETY: each access lies in the span, which is borrowed exclusively and aligned for any pattern.
         unsafe {
             match native_pattern(bytemuck::bytes_of(&value), to) {
-                Some(pattern) if self.route(&place, &place) == Route::OnDevice => {
-                    self.enqueue("fill", to.bytes, &[to.write()], |backend| {
-                        backend.fill(self.handle, to.address(), to.bytes, pattern)
+                Some(pattern) if self.route(&place, &place)? == Route::OnDevice => {
+                    let (start, bytes) = (to.address(), to.bytes);
+                    self.enqueue(Label::other("fill", bytes), &[to.write()], move |backend, stream| {
+                        backend.fill(stream, start, bytes, pattern)
                     })
                 }
                 Some(pattern) => {
@@ -79,12 +81,17 @@ impl Stream {
                 Error::invalid(OPERATION, "elements must be aligned, and have one, two or four bytes")
             })?;
         let uses = [counter.span().write(), from.read()];
-        match self.route(&uses[0].into(), &uses[1].into()) {
-            _ if from.bytes == 0 => Ok(()),
+        let (counter, start, bytes) = (counter.address(), from.address(), from.bytes);
+        if bytes == 0 {
+            return Ok(());
+        }
+        match self.route(&uses[0].into(), &uses[1].into())? {
             // SAFETY: both spans are aligned, and both accesses are ordered.
-            Route::OnDevice => self.enqueue(OPERATION, from.bytes, &uses, |backend| unsafe {
-                backend.count_differences(self.handle, counter.address(), from.address(), from.bytes, pattern)
-            }),
+            Route::OnDevice => {
+                self.enqueue(Label::other(OPERATION, bytes), &uses, move |backend, stream| unsafe {
+                    backend.count_differences(stream, counter, start, bytes, pattern)
+                })
+            }
             _ => {
                 Err(Error::invalid(OPERATION, format!("{} cannot address both buffers", self.driver().name)))
             }

@@ -1,15 +1,18 @@
 //! Hints about managed memory. They cover whole pages, so they can reach a small buffer's neighbours.
 
 use crate::memory::Span;
+use crate::monitor::Label;
 use crate::{Advice, AsView, Error, Location, MemoryKind, Result, Stream};
 
 impl Stream {
     /// Queues moving managed memory, so that its next user takes no page faults.
     pub fn prefetch(&self, memory: &impl AsView, to: Location) -> Result<()> {
         let Some(span) = self.managed("prefetch", memory.view().span)? else { return Ok(()) };
+        let (start, bytes) = (span.address(), span.bytes);
+        self.forgo_native_graph();
         // SAFETY: the span is managed, and the move is ordered after the last write.
-        self.enqueue("prefetch", span.bytes, &[span.read()], |backend| unsafe {
-            backend.prefetch(self.handle, span.address(), span.bytes, to)
+        self.enqueue(Label::other("prefetch", bytes), &[span.read()], move |backend, stream| unsafe {
+            backend.prefetch(stream, start, bytes, to)
         })
     }
 

@@ -1,10 +1,11 @@
 //! The one planner: which way a copy travels, from who can address its two ends.
 
 use forebay_hal::cpu::{self, Stores};
-use forebay_hal::{Backend, Piece, ShapedCopy, StreamHandle};
+use forebay_hal::{Piece, ShapedCopy};
 
 use super::place::Place;
 use crate::memory::{Home, Use};
+use crate::monitor::Label;
 use crate::{Device, Error, MemoryKind, Result, Stream};
 
 /// How much of a copy between unlinked devices is on the host at a time.
@@ -38,6 +39,18 @@ fn home<'a>(place: &'a Place<'_>) -> Option<&'a Home> {
     place.used.as_ref()?.span.block.home()
 }
 
+/// What timers call a copy.
+pub(super) fn direction(to: &Place<'_>, from: &Place<'_>) -> &'static str {
+    let is_on_device =
+        |place| home(place).is_some_and(|home| matches!(home.kind, MemoryKind::Device | MemoryKind::Managed));
+    match (is_on_device(to), is_on_device(from)) {
+        (true, true) => "copy",
+        (true, false) => "upload",
+        (false, true) => "download",
+        (false, false) => "copy on the host",
+    }
+}
+
 impl Stream {
     fn reach(&self, place: &Place<'_>) -> Reach {
         let Some(home) = home(place) else { return Reach::Host };
@@ -56,13 +69,29 @@ impl Stream {
         }
     }
 
-    pub(super) fn route(&self, to: &Place<'_>, from: &Place<'_>) -> Route {
-        match (self.reach(to), self.reach(from)) {
+    pub(super) fn route(&self, to: &Place<'_>, from: &Place<'_>) -> Result<Route> {
+        let is_captured = self.lane.is_some();
+        Ok(match (self.reach(to), self.reach(from)) {
+            (Reach::Device | Reach::Both, Reach::Device | Reach::Both) => Route::OnDevice,
+            // The graph keeps a copy of the slice.
+            (Reach::Device | Reach::Both, _) if is_captured && from.used.is_none() => Route::Upload,
+            _ if is_captured => {
+                let reason = "the device cannot address one end; use a pinned buffer";
+                return Err(Error::NotCapturable { operation: "copy", reason });
+            }
             (Reach::Remote, _) | (_, Reach::Remote) => Route::BetweenDevices,
             (Reach::Device, Reach::Host) => Route::Upload,
             (Reach::Host, Reach::Device) => Route::Download,
-            (Reach::Host, _) | (_, Reach::Host) => Route::OnHost,
-            _ => Route::OnDevice,
+            _ => Route::OnHost,
+        })
+    }
+
+    /// Fails if the host has been given what a failed host kernel may have written.
+    pub(super) fn check_received(&self, route: Route) -> Result<()> {
+        if matches!(route, Route::OnDevice | Route::Upload) {
+            Ok(())
+        } else {
+            self.device().context.failure.check()
         }
     }
 
@@ -82,32 +111,51 @@ impl Stream {
     /// Its units are aligned if they convert.
     pub(super) unsafe fn transfer(&self, to: Place<'_>, from: Place<'_>, copy: &ShapedCopy) -> Result<()> {
         self.driver().permit("copy")?;
+        let (route, label) = (self.route(&to, &from)?, Label::transfer(direction(&to, &from), copy.bytes()));
         // SAFETY: the caller's promise; each route orders its accesses.
         unsafe {
-            match (self.route(&to, &from), to.used, from.used) {
+            match (route, to.used, from.used) {
                 (Route::OnDevice, Some(written), Some(read)) => {
                     // A driver's copy between two host addresses blocks the host; a kernel does not.
-                    let is_dma = self.reach(&to) == Reach::Device || self.reach(&from) == Reach::Device;
-                    self.enqueue("copy", copy.bytes(), &[written, read], |backend| {
-                        if is_dma {
-                            queue_copy(backend, self.handle, copy)
-                        } else {
-                            backend.copy_shaped(self.handle, copy)
-                        }
-                    })
+                    let may_use_engine =
+                        self.reach(&to) == Reach::Device || self.reach(&from) == Reach::Device;
+                    let uses = [written, read];
+                    let _ordered = self.order(label, &uses)?;
+                    self.queue_copy(label, copy, may_use_engine)
                 }
                 (Route::Upload, Some(written), _) => {
-                    self.wait_on_host(&[&from]).and_then(|()| self.upload_staged(written, copy))
+                    self.wait_on_host(&[&from]).and_then(|()| self.upload_staged(label, written, copy))
                 }
                 (Route::Download, _, Some(read)) => {
-                    self.wait_on_host(&[&to]).and_then(|()| self.download_staged(read, copy))
+                    self.wait_on_host(&[&to]).and_then(|()| self.download_staged(label, read, copy))
                 }
                 (Route::BetweenDevices, ..) => self.transfer_between_devices(to, from, copy),
-                _ => self
-                    .wait_on_host(&[&to, &from])
-                    .map(|()| cpu::copy(copy, Stores::for_result(copy.bytes()))),
-            }
+                _ => self.wait_on_host(&[&to, &from]).map(|()| {
+                    self.driver().time_on_host(label, || cpu::copy(copy, Stores::for_result(copy.bytes())));
+                }),
+            }?;
         }
+        self.check_received(route)
+    }
+
+    /// A copy engine takes only flat copies, and leaves the multiprocessors free.
+    ///
+    /// # Safety
+    /// As [`Backend::copy_shaped`](forebay_hal::Backend::copy_shaped).
+    pub(super) unsafe fn queue_copy(
+        &self,
+        label: Label<'_>,
+        copy: &ShapedCopy,
+        may_use_engine: bool,
+    ) -> Result<()> {
+        if let Some(Piece { to, from, bytes }) = copy.as_flat().filter(|_| may_use_engine) {
+            // SAFETY: the caller's promise.
+            return self
+                .queue(label, move |backend, stream| unsafe { backend.copy(stream, to, from, bytes) });
+        }
+        let copy = copy.clone();
+        // SAFETY: the caller's promise.
+        self.queue(label, move |backend, stream| unsafe { backend.copy_shaped(stream, &copy) })
     }
 
     /// Another device's timelines cannot hold this one's stamps, so the copy has finished on return.
@@ -159,16 +207,15 @@ impl Stream {
     /// Returns `false` if the devices have no direct link.
     ///
     /// # Safety
-    /// As [`Backend::copy_with_peer`], but for the order of `own`.
+    /// As [`Backend::copy_with_peer`](forebay_hal::Backend::copy_with_peer), but for the order of `own`.
     unsafe fn copy_with_peer(&self, own: Use<'_>, peer: &Home, piece: Piece, is_pull: bool) -> Result<bool> {
-        let mut is_linked = false;
-        self.enqueue("copy to or from a peer", piece.bytes, &[own], |backend| {
-            // SAFETY: the caller's promise.
-            is_linked = unsafe {
-                backend.copy_with_peer(self.handle, &**peer.timeline.driver.backend, piece, is_pull)
-            }?;
-            Ok(())
+        let (label, uses) = (Label::transfer("copy with a peer", piece.bytes), [own]);
+        let ordered = self.order(label, &uses)?;
+        // SAFETY: the caller's promise.
+        let is_linked = self.driver().call(label, |backend| unsafe {
+            backend.copy_with_peer(self.handle, &**peer.timeline.driver.backend, piece, is_pull)
         })?;
+        drop(ordered);
         if is_linked {
             self.timeline.synchronize(self.handle).or_else(|_| self.device().context.synchronize_device())?;
         }
@@ -186,23 +233,5 @@ impl Stream {
         let piece = Piece { to: to.address, from: from.address, bytes };
         // SAFETY: the caller's promise.
         unsafe { self.transfer(to, from, &ShapedCopy::flat(piece)) }
-    }
-}
-
-/// Uses a copy engine where it can, which leaves the multiprocessors free.
-///
-/// # Safety
-/// As [`Backend::copy_shaped`].
-pub(super) unsafe fn queue_copy(
-    backend: &dyn Backend,
-    stream: StreamHandle,
-    copy: &ShapedCopy,
-) -> forebay_hal::Result<()> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match copy.as_flat() {
-            Some(Piece { to, from, bytes }) => backend.copy(stream, to, from, bytes),
-            None => backend.copy_shaped(stream, copy),
-        }
     }
 }

@@ -6,9 +6,9 @@ use std::collections::VecDeque;
 use forebay_hal::cpu::{self, Stores};
 use forebay_hal::{Piece, ShapedCopy};
 
-use super::route::queue_copy;
 use super::staging::{LARGEST_STAGE, Stage};
 use crate::memory::Use;
+use crate::monitor::Label;
 use crate::{Result, Stream};
 
 /// Waves that a download keeps queued ahead of the one that the host is unpacking.
@@ -41,11 +41,17 @@ impl Stream {
 
     /// # Safety
     /// As [`transfer`](Self::transfer), with a source that the host may read now.
-    pub(super) unsafe fn upload_staged(&self, written: Use<'_>, copy: &ShapedCopy) -> Result<()> {
+    pub(super) unsafe fn upload_staged(
+        &self,
+        label: Label<'_>,
+        written: Use<'_>,
+        copy: &ShapedCopy,
+    ) -> Result<()> {
         let is_direct = |piece: &Piece| piece.bytes > LONGEST_QUEUED_UPLOAD && !self.gains_by_staging();
-        if let Some(Piece { to, from, bytes }) = copy.as_flat().filter(is_direct) {
+        let flat = copy.as_flat().filter(|_| self.lane.is_none());
+        if let Some(Piece { to, from, bytes }) = flat.filter(is_direct) {
             // SAFETY: the caller's promise.
-            return self.run_to_completion("upload", bytes, &[written], |backend| unsafe {
+            return self.run_to_completion(label, &[written], |backend| unsafe {
                 backend.upload(
                     self.handle,
                     to,
@@ -54,8 +60,8 @@ impl Stream {
             });
         }
         let (bytes, uses) = (copy.bytes(), [written]);
-        let _ordered = self.order("upload", &uses)?;
-        if let Some(piece) = copy.as_flat().filter(|_| bytes <= cpu::LEAST_SHARE) {
+        let _ordered = self.order(label, &uses)?;
+        if let Some(piece) = flat.filter(|_| bytes <= cpu::LEAST_SHARE) {
             // SAFETY: the caller's promise.
             return unsafe { self.upload_small(piece) };
         }
@@ -71,9 +77,7 @@ impl Stream {
             // SAFETY: the caller's promise; the stage is the host's until its copy is queued.
             unsafe {
                 cpu::copy(&pack, stores_for_stage(bytes));
-                self.driver().call(format_args!("upload {bytes} bytes"), |backend| {
-                    queue_copy(backend, self.handle, &send)
-                })?;
+                self.queue_copy(label, &send, true)?;
             }
             stage.note_queued(false)?;
         }
@@ -96,16 +100,21 @@ impl Stream {
 
     /// # Safety
     /// As [`transfer`](Self::transfer), with a destination that the host may write now.
-    pub(super) unsafe fn download_staged(&self, read: Use<'_>, copy: &ShapedCopy) -> Result<()> {
+    pub(super) unsafe fn download_staged(
+        &self,
+        label: Label<'_>,
+        read: Use<'_>,
+        copy: &ShapedCopy,
+    ) -> Result<()> {
         let is_direct = |piece: &Piece| piece.bytes <= longest_direct_download() || !self.gains_by_staging();
         if let Some(Piece { to, from, bytes }) = copy.as_flat().filter(is_direct) {
             // SAFETY: the caller's promise.
-            return self.run_to_completion("download", bytes, &[read], |backend| unsafe {
+            return self.run_to_completion(label, &[read], |backend| unsafe {
                 backend.download(self.handle, to.0 as *mut u8, from, bytes)
             });
         }
         let (bytes, uses) = (copy.bytes(), [read]);
-        let ordered = self.order("download", &uses)?;
+        let ordered = self.order(label, &uses)?;
         let mut waves = copy.parts(wave_bytes(bytes)).peekable();
         let mut in_flight: VecDeque<(Stage<'_>, u64, ShapedCopy)> = VecDeque::new();
         loop {
@@ -118,9 +127,7 @@ impl Stream {
                 let Some(stage) = stage else { break };
                 let (fetch, unpack) = wave.through(stage.address);
                 // SAFETY: the caller's promise; nothing else uses the stage.
-                self.driver().call(format_args!("download {bytes} bytes"), |backend| unsafe {
-                    queue_copy(backend, self.handle, &fetch)
-                })?;
+                unsafe { self.queue_copy(label, &fetch, true) }?;
                 let count = stage.note_queued(true)?;
                 in_flight.push_back((stage, count, unpack));
                 waves.next();

@@ -52,7 +52,8 @@ struct Pending {
 pub(super) struct Stage<'a> {
     pub(super) address: Address,
     pub(super) bytes: u64,
-    class: usize,
+    /// `None` if it belongs to a graph.
+    class: Option<usize>,
     stream: &'a Stream,
 }
 
@@ -91,6 +92,14 @@ impl Staging {
 impl Stream {
     /// A stage of at least `bytes`, or else the largest. It may wait for one.
     pub(super) fn stage(&self, bytes: u64) -> Result<Stage<'_>> {
+        if let Some(lane) = &self.lane {
+            return lane.stage(self, bytes).map(|address| Stage {
+                address,
+                bytes,
+                class: None,
+                stream: self,
+            });
+        }
         loop {
             match self.look_for_stage(bytes)? {
                 Ok(stage) => return Ok(stage),
@@ -110,7 +119,7 @@ impl Stream {
     fn look_for_stage(&self, bytes: u64) -> Result<Result<Stage<'_>, Option<Pending>>> {
         let index = CLASSES.iter().position(|class| bytes <= class.bytes).unwrap_or(CLASSES.len() - 1);
         let (class, mut shelf) = (&CLASSES[index], self.device().context.staging.shelves[index].lock());
-        let stage = |address| Ok(Ok(Stage { address, bytes: class.bytes, class: index, stream: self }));
+        let stage = |address| Ok(Ok(Stage { address, bytes: class.bytes, class: Some(index), stream: self }));
         if let Some(address) =
             shelf.take_ready().map_or_else(|| shelf.take_after_polling(), |address| Ok(Some(address)))?
         {
@@ -145,17 +154,19 @@ impl Stage<'_> {
     }
 
     /// Gives it back when its work is known to have completed.
-    pub(super) fn finish(self) {
-        self.stream.device().context.staging.shelves[self.class].lock().ready.push(self.address);
-        std::mem::forget(self);
+    pub(super) fn finish(mut self) {
+        if let Some(class) = self.class.take() {
+            self.stream.device().context.staging.shelves[class].lock().ready.push(self.address);
+        }
     }
 }
 
 impl Drop for Stage<'_> {
     fn drop(&mut self) {
+        let Some(class) = self.class else { return };
         let timeline = Arc::clone(&self.stream.timeline);
         let pending = Pending { address: self.address, count: timeline.queued(), timeline };
-        self.stream.device().context.staging.shelves[self.class].lock().pending.push_back(pending);
+        self.stream.device().context.staging.shelves[class].lock().pending.push_back(pending);
     }
 }
 
@@ -171,7 +182,11 @@ impl Drop for Staging {
                     .try_for_each(|pending| pending.timeline.synchronize_to(pending.count));
                 // Memory whose work cannot be waited for stays allocated.
                 if waited
-                    .or_else(|_| driver.call("wait for the device", |backend| backend.synchronize_device()))
+                    .or_else(|_| {
+                        driver.call_behind_all_work("wait for the device", |backend| {
+                            backend.synchronize_device()
+                        })
+                    })
                     .is_err()
                 {
                     continue;

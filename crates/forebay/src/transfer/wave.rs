@@ -120,9 +120,9 @@ impl<'a> Wave<'a> {
         // has completed.
         unsafe {
             cpu::copy_pieces(&self.to_pack, stores_for_stage(staged));
-            let table = std::slice::from_raw_parts(self.table.start.0 as *const Piece, entries);
-            stream.driver().call(format_args!("copy {entries} pieces"), |backend| {
-                backend.copy_pieces(stream.handle, table)
+            let table = self.table.start;
+            stream.queue(format_args!("copy {entries} pieces"), move |backend, stream| {
+                backend.copy_pieces(stream, std::slice::from_raw_parts(table.0 as *const Piece, entries))
             })?;
             let count = stage.note_queued(false)?;
             if !self.to_unpack.is_empty() {

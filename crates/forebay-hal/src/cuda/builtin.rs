@@ -4,7 +4,7 @@ use std::ffi::{CString, c_void};
 
 use super::api::{Api, Object, output};
 use super::geometry::{BLOCK_THREADS, Geometry, MOST_UNITS, Method, full_tile};
-use crate::{Address, Pattern, Piece, Result, ShapedCopy, Unit};
+use crate::{Address, LaunchShape, Pattern, Piece, Result, ShapedCopy, Unit};
 
 const PTX: &str = concat!(include_str!("../../kernels/builtin.ptx"), "\0");
 /// Enough blocks to fill a multiprocessor.
@@ -22,7 +22,7 @@ const UNITS: [(Unit, &str); 7] = [
 const METHODS: [(Method, &str); 3] =
     [(Method::Strided, "strided"), (Method::Tiled, "tiled"), (Method::FullTiled, "full_tiled")];
 
-pub(super) struct Kernels {
+pub(super) struct Builtin {
     pub(super) module: Object,
     count_differences: Object,
     copy_pieces: Object,
@@ -43,26 +43,12 @@ unsafe fn launch(
     blocks: u32,
     arguments: &[*const c_void],
 ) -> Result<()> {
+    let shape = LaunchShape { blocks: [blocks, 1, 1], threads: [BLOCK_THREADS, 1, 1], shared_bytes: 0 };
     // SAFETY: the caller's promise.
-    unsafe {
-        api.launch(
-            function,
-            blocks,
-            1,
-            1,
-            BLOCK_THREADS,
-            1,
-            1,
-            0,
-            stream,
-            arguments.as_ptr(),
-            std::ptr::null(),
-        )
-    }
-    .check()
+    unsafe { api.launch_shaped(function, &shape, stream, arguments) }.check()
 }
 
-impl Kernels {
+impl Builtin {
     /// # Safety
     /// A context is current.
     pub(super) unsafe fn load(api: &Api, compute_units: u32) -> Result<Self> {

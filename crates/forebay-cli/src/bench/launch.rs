@@ -1,0 +1,112 @@
+//! What it costs the host to queue a launch or a replay.
+
+use anyhow::Result;
+use forebay::{Arena, AsViewMut, Buffer, Device, Grid, Kernel, Module, Stream};
+
+use super::cuda_peers::{CudaPeers, KERNEL, PTX};
+use super::timing::{RawStream, race_in_bursts};
+use super::{Group, Row};
+
+const LEN: usize = 256;
+
+type Buffers = [Buffer<u32>; 4];
+
+fn buffers(stream: &Stream) -> Result<Buffers> {
+    Ok([
+        stream.alloc_zeroed(LEN)?,
+        stream.alloc_zeroed(LEN)?,
+        stream.alloc_zeroed(LEN)?,
+        stream.alloc_zeroed(LEN)?,
+    ])
+}
+
+/// An empty kernel that reads three buffers and writes a fourth.
+struct Empty(Option<Kernel>);
+
+impl Empty {
+    #[inline]
+    fn queue(
+        &self,
+        stream: &Stream,
+        [a, b, c, d]: &mut [impl AsViewMut<Element = u32>; 4],
+    ) -> forebay::Result<()> {
+        match &self.0 {
+            // SAFETY: the arguments are the kernel's, and it touches nothing.
+            Some(kernel) => unsafe { stream.launch(kernel, Grid::items(LEN), (&*a, &*b, &*c, d, LEN)) },
+            None => stream.run(KERNEL, 1, (&*a, &*b, &*c, d), |_, _| ()),
+        }
+    }
+}
+
+pub fn run(device: &Device) -> Result<Vec<Row>> {
+    let peers = CudaPeers::of(device, LEN)?;
+    // SAFETY: the text is whole PTX.
+    let empty = Empty(
+        peers
+            .as_ref()
+            .map(|_| unsafe { Module::load(device, "empty.ptx", PTX.as_bytes()) }?.kernel(KERNEL))
+            .transpose()?,
+    );
+    let (streams, raw) =
+        ([device.stream()?, device.stream()?], [RawStream::on(device)?, RawStream::on(device)?]);
+    let mut own = [buffers(&streams[0])?, buffers(&streams[1])?];
+    let raw_name = if peers.is_some() { "cuLaunchKernel" } else { "the back end's own callback" };
+    let raw_launch = |stream: usize| match &peers {
+        Some(peers) => peers.launch_raw(stream),
+        // SAFETY: the stream is live, and the callback does nothing.
+        None => Ok(unsafe { raw[stream].backend.callback(raw[stream].handle, Box::new(|| ())) }?),
+    };
+    let mut rows = Vec::new();
+    let mut race = |case: &str, name: &str, actions: [&mut dyn FnMut(usize) -> Result<()>; 2]| {
+        let [forebay, baseline] =
+            race_in_bursts(|| Ok(device.synchronize()?), actions)?.map(|seconds| seconds * 1e9);
+        rows.push(Row::of_times(Group::Launch, case, "ns", forebay, baseline, name));
+        anyhow::Ok(())
+    };
+
+    race(
+        "launch with 4 buffers",
+        raw_name,
+        [&mut |_| Ok(empty.queue(&streams[0], &mut own[0])?), &mut |_| raw_launch(0)],
+    )?;
+    Arena::new(&streams[0], 1 << 20)?.batch(&streams[0], |batch| {
+        let mut views =
+            [batch.alloc("a", LEN)?, batch.alloc("b", LEN)?, batch.alloc("c", LEN)?, batch.alloc("d", LEN)?];
+        race(
+            "the same from an arena",
+            raw_name,
+            [&mut |_| Ok(empty.queue(&streams[0], &mut views)?), &mut |_| raw_launch(0)],
+        )
+    })?;
+    let mut apart = |turn: usize| Ok(empty.queue(&streams[turn % 2], &mut own[turn % 2])?);
+    race("2 streams, own buffers", raw_name, [&mut apart, &mut |turn| raw_launch(turn % 2)])?;
+    if let Some(peers) = &peers {
+        const SAFE: &str = "cudarc's safe API";
+        race(
+            "2 streams, own buffers",
+            SAFE,
+            [&mut apart, &mut |turn| peers.launch_safely(turn % 2, turn % 2)],
+        )?;
+        let mut shared = buffers(&streams[0])?;
+        let mut passed = |turn: usize| Ok(empty.queue(&streams[turn % 2], &mut shared)?);
+        race(
+            "2 streams, the same buffers",
+            SAFE,
+            [&mut passed, &mut |turn| peers.launch_safely(turn % 2, 0)],
+        )?;
+    }
+    for launches in [1, 10, 50] {
+        let mut all = buffers(&streams[0])?;
+        let (mut graph, ()) = streams[0]
+            .capture("launches", |stream| (0..launches).try_for_each(|_| empty.queue(stream, &mut all)))?;
+        let ([a, b, c, d], case) = (&mut all, format!("replay {launches} with 4 buffers"));
+        let mut replay = |_| Ok(streams[0].replay(&mut graph, (&*a, &*b, &*c, &mut *d))?);
+        match peers.as_ref().map(|peers| peers.graph_of(launches)).transpose()? {
+            Some(graph) => race(&case, "cuGraphLaunch", [&mut replay, &mut |_| graph.launch()]),
+            None => {
+                race(&case, raw_name, [&mut replay, &mut |_| (0..launches).try_for_each(|_| raw_launch(0))])
+            }
+        }?;
+    }
+    Ok(rows)
+}

@@ -1,0 +1,150 @@
+//! Users' kernels: compiling, loading and launching them.
+
+use smallvec::SmallVec;
+
+use crate::{Address, Result, StreamHandle};
+
+/// A back end's name for loaded code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ModuleHandle(pub u64);
+
+/// A back end's name for one entry point. It lives as long as its module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KernelHandle(pub u64);
+
+/// A named text that a compiler reads.
+#[derive(Clone, Debug)]
+pub struct SourceFile {
+    /// What messages and `#include` lines call it.
+    pub name: String,
+    /// Its contents.
+    pub text: String,
+}
+
+/// All that a compiler is given.
+#[derive(Clone, Debug)]
+pub struct Compilation {
+    /// The file to compile.
+    pub main: SourceFile,
+    /// The files that it may include.
+    pub headers: Vec<SourceFile>,
+    /// The compiler's own options.
+    pub options: Vec<String>,
+}
+
+/// What came of a compilation.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    /// What [`Kernels::load_module`] takes. `None` if the source was refused.
+    pub binary: Option<Vec<u8>>,
+    /// The compiler's errors and warnings.
+    pub log: String,
+}
+
+/// What a kernel needs, and how it can be launched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KernelInfo {
+    /// Registers of each thread.
+    pub registers: u32,
+    /// Bytes of each thread's stack and spills.
+    pub local_bytes: u32,
+    /// Bytes of shared memory that each block declares.
+    pub static_shared_bytes: u32,
+    /// The most bytes of shared memory that a launch can add to those.
+    pub most_dynamic_shared_bytes: u32,
+    /// The most threads in a block.
+    pub most_threads: u32,
+    /// The most threads along each axis of a block.
+    pub most_block_extents: [u32; 3],
+    /// The most blocks along each axis of a grid.
+    pub most_grid_extents: [u32; 3],
+    /// The most threads of any kernel that a compute unit runs at once.
+    pub threads_per_unit: u32,
+    /// The size of each parameter, if the driver tells.
+    pub parameter_bytes: Option<Vec<u32>>,
+}
+
+/// The threads of one launch. No extent is zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LaunchShape {
+    /// Blocks along each axis.
+    pub blocks: [u32; 3],
+    /// Threads along each axis of a block.
+    pub threads: [u32; 3],
+    /// Dynamic shared memory of each block.
+    pub shared_bytes: u32,
+}
+
+/// One argument of a launch.
+#[derive(Clone, Copy, Debug)]
+pub struct Parameter {
+    first_word: u32,
+    /// The size of its value.
+    pub bytes: u32,
+    /// Whether the value is the [`Address`] of a buffer, which some back ends bind instead of passing.
+    pub is_memory: bool,
+}
+
+/// The arguments of one launch.
+#[derive(Clone, Debug, Default)]
+pub struct Parameters {
+    words: SmallVec<[u64; 16]>,
+    list: SmallVec<[Parameter; 12]>,
+}
+
+impl Parameters {
+    /// Adds a buffer.
+    #[inline]
+    pub fn push_memory(&mut self, start: Address) {
+        self.list.push(Parameter { first_word: self.words.len() as u32, bytes: 8, is_memory: true });
+        self.words.push(start.0);
+    }
+
+    /// Adds a plain value.
+    #[inline]
+    pub fn push_value(&mut self, value: &[u8]) {
+        let (first_word, bytes) = (self.words.len() as u32, value.len() as u32);
+        self.list.push(Parameter { first_word, bytes, is_memory: false });
+        for part in value.chunks(8) {
+            let mut word = [0; 8];
+            word[..part.len()].copy_from_slice(part);
+            self.words.push(u64::from_ne_bytes(word));
+        }
+    }
+
+    /// Each argument, with the words that begin with its value.
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Parameter, &[u64])> {
+        self.list.iter().map(|&parameter| (parameter, &self.words[parameter.first_word as usize..]))
+    }
+}
+
+/// A device that runs compiled kernels.
+///
+/// # Safety
+/// The contract of [`Backend`](crate::Backend) holds here too.
+#[expect(clippy::missing_safety_doc, reason = "the contract of `Backend` covers every method")]
+pub unsafe trait Kernels {
+    /// Names the compiler and its target. Under one name, equal compilations give equivalent binaries.
+    fn compiler(&self) -> Result<String>;
+    /// Compiles. It reads no file of its own accord, unless an option or an `#include` line tells it to.
+    fn compile(&self, compilation: &Compilation) -> Result<Compiled>;
+    /// Loads a compiler's output. May wait for the whole device.
+    unsafe fn load_module(&self, binary: &[u8]) -> Result<ModuleHandle>;
+    /// Unloads a module whose launches have completed. May wait for the whole device.
+    unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()>;
+    /// Finds an entry point.
+    unsafe fn kernel(&self, module: ModuleHandle, name: &str) -> Result<Option<(KernelHandle, KernelInfo)>>;
+    /// Finds a module's variable: its place in device memory, and its size.
+    unsafe fn variable(&self, module: ModuleHandle, name: &str) -> Result<Option<(Address, u64)>>;
+    /// How many such blocks a compute unit runs at once.
+    unsafe fn resident_blocks(&self, kernel: KernelHandle, threads: u32, shared_bytes: u32) -> Result<u32>;
+    /// Queues a kernel with arguments that match its parameters.
+    unsafe fn launch(
+        &self,
+        stream: StreamHandle,
+        kernel: KernelHandle,
+        shape: &LaunchShape,
+        parameters: &Parameters,
+    ) -> Result<()>;
+}

@@ -1,0 +1,113 @@
+//! A graph's list of calls, and the one routine that makes them.
+
+use forebay_hal::{Backend, EventHandle, GraphHandle, Priority, Result, StreamHandle};
+use smallvec::SmallVec;
+
+use crate::driver::log_failure;
+use crate::queue::Call;
+
+pub(super) struct Step {
+    /// Zero for the stream that replays, and then the forks in the order of their first steps.
+    pub(super) stream: usize,
+    /// Earlier steps of other streams that it must follow.
+    pub(super) after: SmallVec<[usize; 2]>,
+    pub(super) is_awaited: bool,
+    pub(super) call: Box<dyn Call>,
+}
+
+#[derive(Default)]
+pub(super) struct Program {
+    pub(super) steps: Vec<Step>,
+    sides: Vec<StreamHandle>,
+    pub(super) native: Option<GraphHandle>,
+}
+
+impl Program {
+    /// Gets it ready to launch. Call [`destroy`](Self::destroy) even if this fails.
+    ///
+    /// # Safety
+    /// `spare` is a live stream that nothing else uses meanwhile, and the calls' arguments are live.
+    pub(super) unsafe fn prepare(
+        &mut self,
+        backend: &dyn Backend,
+        spare: StreamHandle,
+        may_be_native: bool,
+    ) -> Result<()> {
+        for _ in 0..self.steps.iter().map(|step| step.stream).max().unwrap_or(0) {
+            self.sides.push(backend.create_stream(Priority::Normal)?);
+        }
+        let Some(graphs) = backend.graphs().filter(|_| may_be_native) else { return Ok(()) };
+        // SAFETY: the caller's promise; a native graph needs no streams of its own.
+        unsafe {
+            self.native = Some(graphs.build_graph(spare, &|| self.play(backend, spare))?);
+            self.sides.drain(..).for_each(|side| log_failure(backend.destroy_stream(side)));
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// `stream` is live, and is ordered after all that the steps must follow, an earlier launch included.
+    #[inline]
+    pub(super) unsafe fn launch(&self, backend: &dyn Backend, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.native.zip(backend.graphs()) {
+                Some((graph, graphs)) => graphs.launch_graph(stream, graph),
+                None => self.play(backend, stream),
+            }
+        }
+    }
+
+    /// Whatever is queued on `main` afterwards follows every step, even if this fails.
+    ///
+    /// # Safety
+    /// As [`launch`](Self::launch).
+    unsafe fn play(&self, backend: &dyn Backend, main: StreamHandle) -> Result<()> {
+        let mut events: Vec<(usize, EventHandle)> = Vec::new();
+        // SAFETY: the caller's promise; the side streams are this program's, and each event is destroyed once.
+        unsafe {
+            let follow = |waiter, other| {
+                let event = backend.record_event(other, false)?;
+                let waited = backend.wait_event(waiter, event);
+                log_failure(backend.destroy_event(event));
+                waited
+            };
+            let forked = self.sides.iter().try_for_each(|&side| follow(side, main));
+            let played = forked.and_then(|()| {
+                self.steps.iter().enumerate().try_for_each(|(index, step)| {
+                    let stream = step.stream.checked_sub(1).map_or(main, |side| self.sides[side]);
+                    for &earlier in &step.after {
+                        backend.wait_event(
+                            stream,
+                            events[events.partition_point(|event| event.0 < earlier)].1,
+                        )?;
+                    }
+                    (step.call)(backend, stream)?;
+                    events.extend(
+                        step.is_awaited
+                            .then(|| backend.record_event(stream, false))
+                            .transpose()?
+                            .map(|event| (index, event)),
+                    );
+                    Ok(())
+                })
+            });
+            events.into_iter().for_each(|(_, event)| log_failure(backend.destroy_event(event)));
+            let join = |&side| follow(main, side).or_else(|_| backend.synchronize_stream(side));
+            self.sides.iter().map(join).fold(played, Result::and)
+        }
+    }
+
+    /// # Safety
+    /// Its launches have completed.
+    pub(super) unsafe fn destroy(&self, backend: &dyn Backend) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let destroyed = self
+                .native
+                .zip(backend.graphs())
+                .map_or(Ok(()), |(graph, graphs)| graphs.destroy_graph(graph));
+            self.sides.iter().map(|&side| backend.destroy_stream(side)).fold(destroyed, Result::and)
+        }
+    }
+}

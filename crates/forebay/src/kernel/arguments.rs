@@ -1,0 +1,86 @@
+//! What a compiled kernel can be given.
+
+use forebay_hal::Parameters;
+
+use crate::foreign::{UseList, for_tuples};
+use crate::{AsView, AsViewMut, Pod, Uses};
+
+/// The arguments of a launch, in the order of the kernel's parameters: a tuple of any of these.
+///
+/// | Argument | Parameter |
+/// |---|---|
+/// | `&` or `&mut` of a buffer or view | A pointer, which the kernel reads or also writes through |
+/// | An integer or a float | The same; `usize` is `fb_u64` |
+/// | [`ByValue`] | A struct |
+/// | [`&ErrorLog`](crate::ErrorLog) | `fb_error_log` |
+/// | [`&Constant`](crate::Constant), [`Indirect`] | None |
+pub trait Arguments<'a> {
+    #[doc(hidden)]
+    fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters);
+}
+
+/// A `#[repr(C)]` struct or an array, passed as its bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct ByValue<T>(pub T);
+
+/// Buffers that a kernel reaches through addresses in other memory. They are ordered, and not passed.
+#[derive(Debug)]
+pub struct Indirect<U>(pub U);
+
+impl<'a, V: AsView> Arguments<'a> for &'a V {
+    #[inline]
+    fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
+        parameters.push_memory(self.declare(list));
+    }
+}
+
+impl<'a, V: AsViewMut> Arguments<'a> for &'a mut V {
+    #[inline]
+    fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
+        parameters.push_memory(self.declare(list));
+    }
+}
+
+impl<'a, T: Pod> Arguments<'a> for ByValue<T> {
+    #[inline]
+    fn pass(self, _: &mut UseList<'a>, parameters: &mut Parameters) {
+        parameters.push_value(bytemuck::bytes_of(&self.0));
+    }
+}
+
+impl<'a, U: Uses<'a>> Arguments<'a> for Indirect<U> {
+    #[inline]
+    fn pass(self, list: &mut UseList<'a>, _: &mut Parameters) {
+        self.0.declare(list);
+    }
+}
+
+impl<'a> Arguments<'a> for () {
+    fn pass(self, _: &mut UseList<'a>, _: &mut Parameters) {}
+}
+
+macro_rules! numbers {
+    ($($number:ty)*) => {$(
+        impl<'a> Arguments<'a> for $number {
+            #[inline]
+            fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
+                ByValue(self).pass(list, parameters);
+            }
+        }
+    )*};
+}
+numbers!(u8 i8 u16 i16 u32 i32 u64 i64 usize isize f32 f64);
+
+macro_rules! tuple {
+    ($($item:ident)+) => {
+        impl<'a, $($item: Arguments<'a>),+> Arguments<'a> for ($($item,)+) {
+            #[inline]
+            #[expect(non_snake_case, reason = "the type names double as variable names")]
+            fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
+                let ($($item,)+) = self;
+                $($item.pass(list, parameters);)+
+            }
+        }
+    };
+}
+for_tuples!(tuple);

@@ -1,0 +1,129 @@
+//! The one way onto a stream: order the uses, make the back end's calls, and stamp the uses.
+
+use std::fmt::Display;
+
+use forebay_hal::{Backend, StreamHandle};
+
+use crate::memory::{Home, Use};
+use crate::monitor::{Label, OpenSpan};
+use crate::order::Stamps;
+use crate::{MemoryKind, Result, Stream};
+
+/// A back-end call that queues work on the stream that it is given. A graph makes it again and again.
+pub(crate) trait Call:
+    Fn(&dyn Backend, StreamHandle) -> forebay_hal::Result<()> + Send + Sync + 'static
+{
+}
+
+impl<F: Fn(&dyn Backend, StreamHandle) -> forebay_hal::Result<()> + Send + Sync + 'static> Call for F {}
+
+impl Stream {
+    /// Makes one call in order with the other uses of the same memory.
+    #[inline]
+    pub(crate) fn enqueue(&self, label: Label<'_>, uses: &[Use<'_>], call: impl Call) -> Result<()> {
+        let _ordered = self.order(label, uses)?;
+        self.queue(label, call)
+    }
+
+    /// Makes, or captures, a call whose uses are ordered.
+    #[inline]
+    pub(crate) fn queue(&self, operation: impl Display, call: impl Call) -> Result<()> {
+        match &self.lane {
+            None => self.driver().call(operation, |backend| call(backend, self.handle)),
+            Some(lane) => lane.push(Box::new(call)),
+        }
+    }
+
+    /// As [`enqueue`](Self::enqueue), for a call that also waits for the stream, and that no graph can hold.
+    pub(crate) fn run_to_completion(
+        &self,
+        label: Label<'_>,
+        uses: &[Use<'_>],
+        call: impl FnOnce(&dyn Backend) -> forebay_hal::Result<()>,
+    ) -> Result<()> {
+        let (ordered, count) = (self.order(label, uses)?, self.timeline.count_so_far());
+        // SAFETY: the stream is live.
+        unsafe { self.driver().watch_stream(self.handle) }?;
+        self.driver().call(label, call)?;
+        self.timeline.note_completed(count);
+        ordered.completed();
+        Ok(())
+    }
+
+    /// Makes this stream wait for what `uses` must follow. Queue the work, then drop the result.
+    #[inline]
+    pub(crate) fn order<'a>(&'a self, label: Label<'_>, uses: &'a [Use<'a>]) -> Result<Ordered<'a>> {
+        self.timeline.require_not_capturing(self.handle)?;
+        self.order_foreign(label, uses)
+    }
+
+    /// As [`order`](Self::order), for work whose owner may be capturing the stream.
+    #[inline]
+    pub(crate) fn order_foreign<'a>(&'a self, label: Label<'_>, uses: &'a [Use<'a>]) -> Result<Ordered<'a>> {
+        let (driver, slot) = (self.driver(), self.timeline.slot);
+        driver.permit(label.operation)?;
+        let mut stamps = Stamps::default();
+        for (used, home) in with_homes(uses) {
+            driver.require_same(label.operation, &home.timeline.driver)?;
+            used.span.block.usage.dependencies(home.timeline.slot, slot, &used.access(), &mut stamps);
+        }
+        if let Some(lane) = &self.lane {
+            return lane.order(label, uses).map(|()| Ordered {
+                stream: self,
+                uses,
+                waited: false,
+                span: None,
+            });
+        }
+        let waited = !stamps.is_empty() && self.device().context.order_after(&self.timeline, &stamps)?;
+        let span = if driver.monitor.is_active() { self.begin_span(label)? } else { None };
+        Ok(Ordered { stream: self, uses, waited, span })
+    }
+}
+
+/// The uses that touch any memory, each with its buffer's home.
+#[inline]
+pub(crate) fn with_homes<'a>(uses: &'a [Use<'a>]) -> impl Iterator<Item = (&'a Use<'a>, &'a Home)> {
+    let touching = uses.iter().filter(|used| used.span.bytes > 0);
+    touching.filter_map(|used| Some((used, used.span.block.home()?)))
+}
+
+/// Stamps its uses when dropped, so that work is covered even if queuing it fails half-way or
+/// panics. It never reaches user code, which could forget it.
+pub(crate) struct Ordered<'a> {
+    stream: &'a Stream,
+    uses: &'a [Use<'a>],
+    waited: bool,
+    span: Option<Box<OpenSpan<'a>>>,
+}
+
+impl Ordered<'_> {
+    /// Work that has completed needs no stamp.
+    pub(crate) fn completed(mut self) {
+        drop(self.span.take());
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Ordered<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(lane) = &self.stream.lane {
+            return lane.stamp(self.uses);
+        }
+        drop(self.span.take());
+        let timeline = &self.stream.timeline;
+        let stamp = timeline.stamp(timeline.tick());
+        let mut is_crossing = false;
+        for (used, home) in with_homes(self.uses) {
+            is_crossing |=
+                used.span.block.usage.record(home.timeline.slot, &used.access(), stamp, self.waited);
+            // The host is likely to be such a buffer's next user.
+            is_crossing |= home.kind != MemoryKind::Device;
+        }
+        if is_crossing {
+            // Without this event the next user records a later one, which is slower but as safe.
+            _ = timeline.record(false);
+        }
+    }
+}
