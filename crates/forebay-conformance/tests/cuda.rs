@@ -5,8 +5,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use forebay::{Device, Error, Layout, NativeStream, Pool, PoolOptions};
+use forebay::{Device, Error, Grid, Layout, Module, NativeStream, Pool, PoolOptions, Stream};
 use forebay_conformance::Gate;
+use forebay_hal::{Compilation, SourceFile};
 
 const PER_THREAD: NativeStream = NativeStream(2);
 const LEN: usize = 2 << 20;
@@ -159,4 +160,77 @@ fn copies_of_more_than_2_to_the_32_elements_are_right() {
     assert!(is_right(&host, ROWS));
     stream.copy(&mut transposed, &source).unwrap();
     assert!(is_right(&stream.download(&transposed).unwrap(), COLUMNS));
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn binaries_load_and_launch_whatever_context_is_current() {
+    let (device, file) = (Device::open("cuda:0").unwrap(), |name: &str, text: &str| SourceFile {
+        name: name.into(),
+        text: text.into(),
+    });
+    let (main, headers) = (
+        file("kernels.cu", include_str!("../src/kernels.cu")),
+        vec![file("forebay_kernel.h", forebay::PRELUDE)],
+    );
+    let compiled =
+        device.backend().kernels().unwrap().compile(&Compilation { main, headers, options: Vec::new() });
+    let cubin = compiled.unwrap().binary.unwrap();
+    // SAFETY: each binary is a compiler's output, the start of one, or text.
+    let load = |binary: &[u8]| unsafe { Module::load(&device, "given", binary) };
+    assert!(load(&cubin[..cubin.len() - 1]).unwrap_err().to_string().contains("cut off"));
+    assert!(load(b".version 7.0\n.target sm_50\nnonsense").unwrap_err().to_string().contains("line 3"));
+    load(b".version 7.0\n.target sm_50\n.address_size 64\n.visible .entry k() { ret; }")
+        .unwrap()
+        .kernel("k")
+        .unwrap();
+
+    let (axpy, mut other) = (load(&cubin).unwrap().kernel("axpy").unwrap(), 0usize);
+    assert_eq!(axpy.info().parameter_bytes, Some(vec![8, 8, 4, 8]));
+    driver!(cuCtxCreate_v2(&raw mut other, 0, 0));
+    // SAFETY: default streams are always live.
+    for stream in [device.stream(), unsafe { device.adopt_stream(PER_THREAD) }, unsafe {
+        device.adopt_stream(NativeStream(0))
+    }] {
+        let stream = stream.unwrap();
+        let (x, mut y) = (stream.upload(&[2u32]).unwrap(), stream.upload(&[1u32]).unwrap());
+        // SAFETY: the arguments are the kernel's.
+        let mut launch =
+            |stream: &Stream| unsafe { stream.launch(&axpy, Grid::items(1), (&x, &mut y, 3u32, 1u64)) };
+        launch(&stream).unwrap();
+        stream.replay(&mut stream.capture("again", launch).unwrap().0, (&x, &mut y)).unwrap();
+        assert_eq!((stream.download(&y).unwrap(), current_context()), (vec![13], other));
+    }
+    driver!(cuCtxDestroy_v2(other));
+    device.set_profiling(true).and_then(|()| device.set_profiling(false)).unwrap();
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn another_threads_waits_and_trims_spoil_no_capture() {
+    let device = Device::open("cuda:0").unwrap();
+    std::thread::scope(|scope| {
+        let capturer = scope.spawn(|| {
+            let stream = device.stream().unwrap();
+            let mut buffer = stream.alloc::<u32>(100).unwrap();
+            for round in 0..300 {
+                let fills = |main: &Stream| {
+                    (0..20).try_for_each(|_| {
+                        main.fill(&mut buffer, 0).and_then(|()| main.fork()?.fill(&mut buffer, round))
+                    })
+                };
+                stream.replay(&mut stream.capture("fills", fills).unwrap().0, &mut buffer).unwrap();
+                assert_eq!(stream.download(&buffer).unwrap(), [round; 100]);
+            }
+        });
+        let (stream, pool) = (
+            device.stream().unwrap(),
+            Pool::new(&device, PoolOptions { plain_chunks: true, ..Default::default() }).unwrap(),
+        );
+        while !capturer.is_finished() {
+            stream.zero(&mut pool.alloc::<u8>(&stream, LEN).unwrap()).unwrap();
+            device.synchronize().and_then(|()| pool.trim()).unwrap();
+            forebay_conformance::Axpy::new(&device).unwrap();
+        }
+    });
 }

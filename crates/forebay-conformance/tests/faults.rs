@@ -1,8 +1,10 @@
 //! Failing each driver call in turn.
 
-use forebay::{Batch, Device, Error, Layout, Pool, PoolOptions, Space, StreamOptions};
-use forebay_conformance::run_random_program;
+use forebay::{
+    Arena, Batch, Device, Error, Layout, Pipeline, PipelineOptions, Pool, PoolOptions, Space, StreamOptions,
+};
 use forebay_conformance::sim::{Sim, SimOptions};
+use forebay_conformance::{Axpy, run_random_program};
 
 fn fail_each_call(program: impl Fn(&Device)) {
     let run = |failing: usize| {
@@ -91,4 +93,33 @@ fn transfers_that_give_up_at_a_failure_leak_nothing() {
     };
     transfers(&Sim::new(SimOptions::default()).device()).unwrap();
     fail_each_call(|device| _ = transfers(device));
+}
+
+#[test]
+fn graphs_timers_and_pipelines_that_give_up_at_a_failure_leak_nothing() {
+    let program = |device: &Device| -> forebay::Result<()> {
+        let (stream, axpy) = (device.stream()?, Axpy::new(device)?);
+        let (x, mut y) = (stream.upload(&[1u32; 9])?, stream.alloc_zeroed(9)?);
+        let (mut graph, ()) = stream.capture("forked", |main| {
+            let between = main.upload(&[2; 9])?;
+            axpy.queue(&main.fork()?, 1, &between, &mut y).and_then(|()| axpy.queue(main, 1, &x, &mut y))
+        })?;
+        drop(x);
+        device.start_timers()?;
+        let mut pipeline =
+            Pipeline::new(&Arena::new(&stream, 1 << 14)?, PipelineOptions { depth: 2, dumps: None })?;
+        let finished = pipeline.run(0..3, |job, _| {
+            job.stream().replay(&mut graph, &mut y)?;
+            let mut sums = job.input("sums", &[100; 9])?;
+            job.stream().run("nothing", 1, job.error_log(), |_, _| ())?;
+            axpy.queue(job.stream(), 1, &y, &mut sums).and_then(|()| job.download(&sums))
+        });
+        for (index, batch) in (1..).zip(finished) {
+            assert_eq!(batch.result?.as_slice()?, [100 + 3 * index; 9]);
+        }
+        device.stop_timers().map(drop)
+    };
+    // This also fills the kernel cache, so that every later run makes the same calls.
+    program(&Sim::new(SimOptions::default()).device()).unwrap();
+    fail_each_call(|device| _ = program(device));
 }

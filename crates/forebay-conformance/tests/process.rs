@@ -1,30 +1,44 @@
-//! Exit, fork and the environment, each in a process of its own, on the best device present.
+//! Exit, fork, the environment and spoiled contexts, each in a process of its own, on the best device present.
 
 #![cfg(unix)]
 
+use std::ffi::OsStr;
 use std::process::Command;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
-use forebay::{Barrier, Buffer, Device, Error, Stream};
+use forebay::{Barrier, Buffer, Device, Error, Grid, KernelSource, Module, Stream};
 use forebay_conformance::sim::{Sim, SimOptions};
 
-/// Runs `body` in `times` new processes, each of which must succeed.
-fn in_processes(times: usize, device: Option<&str>, body: fn()) {
-    const MARK: &str = "FOREBAY_TEST_CHILD";
-    if std::env::var_os(MARK).is_some() {
-        return body();
+/// Runs `body` in `times` new processes, each of which must succeed, and returns what they printed. In those
+/// processes it returns `None`.
+fn in_processes(times: usize, environment: &[(&str, &OsStr)], body: fn()) -> Option<String> {
+    if is_child() {
+        body();
+        return None;
     }
-    let test = std::thread::current().name().unwrap().to_owned();
+    let (test, mut printed) = (std::thread::current().name().unwrap().to_owned(), String::new());
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args([&test, "--exact"]).env(MARK, "1").envs(device.map(|name| ("FOREBAY_DEVICE", name)));
+    command
+        .args([&test, "--exact", "--include-ignored", "--nocapture"])
+        .env(MARK, "1")
+        .envs(environment.iter().copied());
     for batch in Vec::from_iter(0..times).chunks(10) {
         let children: Vec<_> =
             batch.iter().map(|_| command.stdout(std::process::Stdio::piped()).spawn().unwrap()).collect();
         for output in children.into_iter().map(|child| child.wait_with_output().unwrap()) {
             let text = String::from_utf8_lossy(&output.stdout);
             assert!(output.status.success() && text.contains("1 passed"), "{}: {text}", output.status);
+            printed += &text;
         }
     }
+    Some(printed)
+}
+
+const MARK: &str = "FOREBAY_TEST_CHILD";
+
+fn is_child() -> bool {
+    std::env::var_os(MARK).is_some()
 }
 
 #[test]
@@ -35,7 +49,7 @@ fn a_process_exits_cleanly_with_live_pools() {
         let (stream, _buffer, _event) = HELD.lock().unwrap().take().unwrap();
         assert!(matches!(stream.synchronize(), Err(Error::Forbidden { barrier: Barrier::Exiting, .. })));
     }
-    in_processes(100, None, || {
+    in_processes(100, &[], || {
         // SAFETY: the handler is an ordinary function.
         unsafe { libc::atexit(drop_at_exit) };
         let stream = Device::best().unwrap().stream().unwrap();
@@ -61,7 +75,7 @@ fn in_forked_child<T>(held: T, check: impl FnOnce(T) -> bool) -> T {
 
 #[test]
 fn a_forked_child_drops_what_it_inherits_and_cannot_allocate() {
-    in_processes(1, None, || {
+    in_processes(1, &[], || {
         let sim = Sim::new(SimOptions::default());
         for device in [Device::best().unwrap(), sim.device()] {
             let stream = device.stream().unwrap();
@@ -87,7 +101,7 @@ fn a_forked_child_drops_what_it_inherits_and_cannot_allocate() {
 
 #[test]
 fn the_environment_overrides_the_choice_of_device() {
-    in_processes(1, Some("host"), || {
+    in_processes(1, &[("FOREBAY_DEVICE", "host".as_ref())], || {
         let choice = Device::choose().unwrap();
         assert!(choice.device == Device::open("host").unwrap() && choice.passed_over.is_empty());
     });
@@ -95,8 +109,104 @@ fn the_environment_overrides_the_choice_of_device() {
 
 #[test]
 fn an_override_that_cannot_be_opened_does_not_fall_back() {
-    in_processes(1, Some("cuda:99"), || {
+    in_processes(1, &[("FOREBAY_DEVICE", "cuda:99".as_ref())], || {
         let message = Device::best().unwrap_err().to_string();
         assert!(message.contains("FOREBAY_DEVICE") && message.contains("cuda:99"), "{message}");
+    });
+}
+
+#[test]
+fn processes_that_want_the_same_kernels_at_once_compile_them_once() {
+    let cache = tempfile::tempdir().unwrap();
+    let printed = in_processes(10, &[("FOREBAY_CACHE_DIR", cache.path().as_ref())], || {
+        let sim = Sim::new(SimOptions::default());
+        forebay_conformance::Axpy::new(&sim.device()).unwrap();
+        println!("{:?}", sim.calls());
+    });
+    let counts =
+        printed.map(|printed| ["\"compile\"", "\"load_module\""].map(|call| printed.matches(call).count()));
+    assert!(counts.is_none_or(|counts| counts == [1, 10]), "{counts:?}");
+}
+
+#[test]
+fn an_attached_profiler_sees_steps_kernels_and_copies_as_nested_ranges() {
+    let folder = tempfile::tempdir().unwrap();
+    let (source, tool) =
+        (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/nvtx_tool.rs"), folder.path().join("tool"));
+    if !is_child() {
+        let mut rustc = Command::new("rustc");
+        assert!(
+            rustc
+                .args(["--crate-type=cdylib", "--edition=2021", source, "-o"])
+                .arg(&tool)
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+    let printed = in_processes(1, &[("NVTX_INJECTION64_PATH", tool.as_ref())], || {
+        let stream = Device::open("host").unwrap().stream().unwrap();
+        stream.step("outer", || stream.run("kernel", 1, &stream.upload(&[1u8])?, |_, _| ())).unwrap();
+    });
+    let ranges = printed.map(|printed| printed.replace('\n', ""));
+    assert!(
+        ranges.as_ref().is_none_or(|ranges| ranges.contains("<outer><upload></><kernel></></>")),
+        "{ranges:?}"
+    );
+}
+
+/// Launches a kernel whose body is `body`, between two harmless ones, and waits.
+fn run_on_gpu(device: &Device, body: &str) -> forebay::Result<()> {
+    let source = format!(
+        "#include <forebay_kernel.h>\nFB_KERNEL void fine() {{}}\nFB_KERNEL void wild(int *p) {{ {body} }}"
+    );
+    let (module, stream) =
+        (Module::compile(device, &KernelSource::new("wild.cu", source))?, device.stream()?);
+    let (fine, wild, mut buffer) =
+        (module.kernel("fine")?, module.kernel("wild")?, stream.alloc_zeroed::<i32>(1)?);
+    // SAFETY: the arguments are the kernels'. A stray access faults, and ends the context of this process alone.
+    unsafe {
+        stream.launch(&fine, Grid::items(1), ())?;
+        stream.launch(&wild, Grid::items(1), &mut buffer)?;
+        stream.launch(&fine, Grid::items(1), ())?;
+    }
+    stream.download(&buffer).map(drop)
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_faulting_kernel_gives_a_clear_error() {
+    for (debug, words) in [("0", "FOREBAY_DEBUG=1 names the kernel"), ("1", "launch \"wild\"")] {
+        let printed = in_processes(1, &[("FOREBAY_DEBUG", debug.as_ref())], || {
+            let device = Device::open("cuda").unwrap();
+            println!("{}", run_on_gpu(&device, "*(int *)(fb_u64)(*p + 16) = 1;").unwrap_err());
+            assert!(matches!(device.stream(), Err(Error::Poisoned { .. })));
+        });
+        let Some(printed) = printed else { return };
+        assert!(
+            ["a kernel faulted on cuda:0", "illegal memory access", words]
+                .iter()
+                .all(|words| printed.contains(words)),
+            "{printed}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn the_watchdog_names_a_stuck_gpu_kernel_and_nothing_waits_for_it() {
+    in_processes(1, &[], || {
+        let device = Device::open("cuda").unwrap();
+        run_on_gpu(&device, "").unwrap();
+        device.set_watchdog(Some(Duration::from_millis(200)));
+        // It ends by itself after four to ten seconds.
+        let (start, spin) =
+            (Instant::now(), "for (fb_i64 end = clock64() + 8000000000ll; clock64() < end;);");
+        let stuck = run_on_gpu(&device, spin).unwrap_err().to_string();
+        drop(device);
+        assert!(
+            stuck.contains("found the kernel \"wild\" on stream") && start.elapsed().as_secs() < 3,
+            "{stuck}"
+        );
     });
 }

@@ -3,7 +3,8 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use forebay::{Buffer, Stream};
+use forebay::{Arena, Buffer, Pipeline, Scope, Stream};
+use forebay_conformance::Axpy;
 use forebay_conformance::sim::{Sim, SimOptions};
 
 thread_local!(static HEAP_CALLS: Cell<u64> = const { Cell::new(0) });
@@ -81,4 +82,55 @@ fn a_buffer_that_has_settled_on_another_stream_needs_no_more_events() {
     let before = sim.calls().len();
     (0..10).for_each(|_| work.copy(&mut output, &weights).unwrap());
     assert_eq!(sim.calls()[before..], ["copy"; 10]);
+}
+
+#[test]
+fn a_warm_arena_calls_neither_the_driver_nor_the_system_allocator() {
+    let sim = Sim::new(SimOptions::default());
+    let stream = sim.device().stream().unwrap();
+    let arena = Arena::new(&stream, 1 << 20).unwrap();
+    let some = |scope: &Scope<'_>| (0..100).try_for_each(|len| scope.alloc::<u32>("some", len).map(drop));
+    let batch = || arena.batch(&stream, |batch| some(batch).and_then(|()| batch.scratch(some))).unwrap();
+    (0..2).for_each(|_| batch());
+    let driver_calls = sim.calls().len();
+    let heap_calls = HEAP_CALLS.get();
+    batch();
+    assert_eq!((HEAP_CALLS.get(), sim.calls().len()), (heap_calls, driver_calls));
+}
+
+#[test]
+fn a_warm_pipeline_makes_no_driver_allocation() {
+    let sim = Sim::new(SimOptions::default());
+    let (device, values, mut random) = (sim.device(), vec![1; 100_000], fastrand::Rng::with_seed(1));
+    let (arena, axpy) =
+        (Arena::new(&device.stream().unwrap(), 8 << 20).unwrap(), Axpy::new(&device).unwrap());
+    let mut pipeline = Pipeline::new(&arena, Default::default()).unwrap();
+    let mut allocations_in = |lens: Vec<usize>| {
+        let before = sim.calls().len();
+        let finished = pipeline.run(lens, |job, len| {
+            let (x, mut y) = (job.input("x", &values[..len])?, job.output("y", len)?);
+            axpy.queue(job.stream(), 1, &x, &mut y).and_then(|()| job.download(&y))
+        });
+        finished.for_each(|batch| drop(batch.result.unwrap()));
+        sim.calls()[before..]
+            .iter()
+            .filter(|call| ["allocate", "create_page", "map", "register"].contains(call))
+            .count()
+    };
+    assert!(allocations_in([[100_000; 20], [100; 20]].concat()) > 0);
+    assert_eq!(allocations_in((0..200).map(|_| random.usize(..=100_000)).collect()), 0);
+}
+
+#[test]
+fn a_launch_or_replay_on_one_stream_is_one_driver_call_for_each_kernel() {
+    let sim = Sim::new(SimOptions::default());
+    let stream = sim.device().stream().unwrap();
+    let (axpy, x, mut y) =
+        (Axpy::new(stream.device()).unwrap(), stream.alloc(9).unwrap(), stream.alloc(9).unwrap());
+    let (mut graph, ()) = stream.capture("one", |stream| axpy.queue(stream, 1, &x, &mut y)).unwrap();
+    let before = sim.calls().len();
+    for _ in 0..3 {
+        axpy.queue(&stream, 1, &x, &mut y).and_then(|()| stream.replay(&mut graph, (&x, &mut y))).unwrap();
+    }
+    assert_eq!(sim.calls()[before..], ["launch"; 6]);
 }

@@ -94,14 +94,14 @@ pub struct Parameters {
 
 impl Parameters {
     /// Adds a buffer.
-    #[inline]
+    #[inline(always)]
     pub fn push_memory(&mut self, start: Address) {
         self.list.push(Parameter { first_word: self.words.len() as u32, bytes: 8, is_memory: true });
         self.words.push(start.0);
     }
 
     /// Adds a plain value.
-    #[inline]
+    #[inline(always)]
     pub fn push_value(&mut self, value: &[u8]) {
         let (first_word, bytes) = (self.words.len() as u32, value.len() as u32);
         self.list.push(Parameter { first_word, bytes, is_memory: false });
@@ -110,6 +110,12 @@ impl Parameters {
             word[..part.len()].copy_from_slice(part);
             self.words.push(u64::from_ne_bytes(word));
         }
+    }
+
+    /// The size of each argument.
+    #[inline]
+    pub fn sizes(&self) -> impl ExactSizeIterator<Item = u32> {
+        self.list.iter().map(|parameter| parameter.bytes)
     }
 
     /// Each argument, with the words that begin with its value.

@@ -46,6 +46,12 @@ impl Driver {
         }
     }
 
+    /// Whether calls are permitted, and nothing watches them.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.monitor.is_off() && self.generation.barrier().is_none() && self.poison.get().is_none()
+    }
+
     /// Refuses every later call, and returns the first cause that was given.
     pub(crate) fn poison(&self, cause: Error) -> Error {
         self.poison.get_or_init(|| cause).clone()
@@ -62,7 +68,7 @@ impl Driver {
     }
 
     #[cold]
-    fn error(&self, operation: &dyn Display, cause: forebay_hal::Error) -> Error {
+    pub(crate) fn error(&self, operation: &dyn Display, cause: forebay_hal::Error) -> Error {
         let (operation, device): (Box<str>, Box<str>) =
             (operation.to_string().into(), self.name.as_str().into());
         match cause.kind {

@@ -4,12 +4,33 @@ use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-/// Creates `folder` if need be, and waits for the lock called `name` in it. The system lets go of a dead
-/// process's locks.
-pub(crate) fn lock(folder: &Path, name: &str) -> io::Result<File> {
-    fs::create_dir_all(folder)?;
-    let file = File::options().create(true).append(true).open(folder.join(format!(".{name}.lock")))?;
-    file.lock().map(|()| file)
+use crate::driver::log_failure;
+
+/// The right to write in a folder. The system takes it from a process that dies.
+pub(crate) struct Turn {
+    _lock: File,
+    /// Where its holder's file lies until it is whole.
+    partial: PathBuf,
+}
+
+impl Turn {
+    /// Creates `folder` if need be, and waits for the turn called `name` in it.
+    pub(crate) fn take(folder: &Path, name: &str) -> io::Result<Self> {
+        fs::create_dir_all(folder)?;
+        let lock = File::options().create(true).append(true).open(folder.join(format!(".{name}.lock")))?;
+        lock.lock().map(|()| Self { _lock: lock, partial: folder.join(format!(".{name}.partial")) })
+    }
+
+    /// Has `write` make the file at a hidden path, and names it only once it is whole and on the disk. What a
+    /// killed writer left there goes too.
+    pub(crate) fn write(&self, path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+        let hidden = self.partial.join("file");
+        fs::create_dir_all(&self.partial)?;
+        let synced = write(&hidden).and_then(|()| File::options().write(true).open(&hidden)?.sync_all());
+        let written = synced.and_then(|()| fs::rename(&hidden, path));
+        log_failure(fs::remove_dir_all(&self.partial));
+        written
+    }
 }
 
 /// The files of `folder` whose names end in `.extension`.
@@ -20,14 +41,6 @@ pub(crate) fn list(folder: &Path, extension: &str) -> io::Result<Vec<(PathBuf, M
         .filter_map(|path| Some((path.metadata().ok()?, path)))
         .map(|(about, path)| (path, about))
         .collect())
-}
-
-/// Has `write` make the file at a hidden path, and gives it its name only once it is whole and on the disk.
-pub(crate) fn write_atomically(path: &Path, write: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-    let hidden = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?.into_temp_path();
-    write(&hidden)?;
-    File::options().write(true).open(&hidden)?.sync_all()?;
-    Ok(hidden.persist(path)?)
 }
 
 /// Reads a whole file, unless it has more than `most_bytes`.

@@ -21,7 +21,7 @@ pub trait Uses<'a> {
 impl<'a, V: AsView> Uses<'a> for &'a V {
     type Addresses = Address;
 
-    #[inline]
+    #[inline(always)]
     fn declare(self, list: &mut UseList<'a>) -> Address {
         let span = self.view().span;
         list.push(span.read());
@@ -32,7 +32,7 @@ impl<'a, V: AsView> Uses<'a> for &'a V {
 impl<'a, V: AsViewMut> Uses<'a> for &'a mut V {
     type Addresses = Address;
 
-    #[inline]
+    #[inline(always)]
     fn declare(self, list: &mut UseList<'a>) -> Address {
         let span = self.view_mut().span();
         list.push(span.write());
@@ -70,7 +70,7 @@ macro_rules! tuple {
         impl<'a, $($item: Uses<'a>),+> Uses<'a> for ($($item,)+) {
             type Addresses = ($($item::Addresses,)+);
 
-            #[inline]
+            #[inline(always)]
             #[expect(non_snake_case, reason = "the type names double as variable names")]
             fn declare(self, list: &mut UseList<'a>) -> Self::Addresses {
                 let ($($item,)+) = self;

@@ -1,6 +1,7 @@
 //! The one way onto a stream: order the uses, make the back end's calls, and stamp the uses.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use forebay_hal::{Backend, StreamHandle};
 
@@ -21,8 +22,46 @@ impl Stream {
     /// Makes one call in order with the other uses of the same memory.
     #[inline]
     pub(crate) fn enqueue(&self, label: Label<'_>, uses: &[Use<'_>], call: impl Call) -> Result<()> {
+        if self.is_plain(uses) {
+            return self.call_plainly(|| label, uses, |backend| call(backend, self.handle));
+        }
         let _ordered = self.order(label, uses)?;
         self.queue(label, call)
+    }
+
+    /// Whether a call needs nothing but a stamp: the stream is Forebay's alone and unwatched, and every use is
+    /// of a whole buffer in device memory that only this stream has lately touched.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self, uses: &[Use<'_>]) -> bool {
+        let is_own =
+            |home: &Home| Arc::ptr_eq(&home.timeline, &self.timeline) && home.kind == MemoryKind::Device;
+        let is_plain = |used: &Use<'_>| {
+            used.access().is_whole
+                && used.span.block.home().is_some_and(is_own)
+                && used.span.block.usage.is_quiet()
+        };
+        self.lane.is_none()
+            && !self.timeline.is_exposed()
+            && self.driver().is_plain()
+            && uses.iter().all(is_plain)
+    }
+
+    /// Makes a call that [`is_plain`](Self::is_plain), at the price of one atomic read-modify-write.
+    #[inline(always)]
+    pub(crate) fn call_plainly<'a>(
+        &self,
+        label: impl FnOnce() -> Label<'a>,
+        uses: &[Use<'_>],
+        call: impl FnOnce(&dyn Backend) -> forebay_hal::Result<()>,
+    ) -> Result<()> {
+        let called = call(&**self.driver().backend);
+        let guess = self.timeline.queued() + 1;
+        uses.iter().for_each(|used| used.span.block.usage.guess(used.writes, guess));
+        let count = self.timeline.tick();
+        if count != guess {
+            uses.iter().for_each(|used| used.span.block.usage.correct(used.writes, count));
+        }
+        called.map_err(|cause| self.driver().error(&label(), cause))
     }
 
     /// Makes, or captures, a call whose uses are ordered.
@@ -60,13 +99,7 @@ impl Stream {
     /// As [`order`](Self::order), for work whose owner may be capturing the stream.
     #[inline]
     pub(crate) fn order_foreign<'a>(&'a self, label: Label<'_>, uses: &'a [Use<'a>]) -> Result<Ordered<'a>> {
-        let (driver, slot) = (self.driver(), self.timeline.slot);
-        driver.permit(label.operation)?;
-        let mut stamps = Stamps::default();
-        for (used, home) in with_homes(uses) {
-            driver.require_same(label.operation, &home.timeline.driver)?;
-            used.span.block.usage.dependencies(home.timeline.slot, slot, &used.access(), &mut stamps);
-        }
+        let (driver, stamps) = (self.driver(), self.dependencies(label.operation, uses)?);
         if let Some(lane) = &self.lane {
             return lane.order(label, uses).map(|()| Ordered {
                 stream: self,
@@ -78,6 +111,23 @@ impl Stream {
         let waited = !stamps.is_empty() && self.device().context.order_after(&self.timeline, &stamps)?;
         let span = if driver.monitor.is_active() { self.begin_span(label)? } else { None };
         Ok(Ordered { stream: self, uses, waited, span })
+    }
+
+    /// The stamps on other streams that `uses` must follow.
+    #[inline]
+    pub(crate) fn dependencies(&self, operation: &'static str, uses: &[Use<'_>]) -> Result<Stamps> {
+        self.driver().permit(operation)?;
+        let mut stamps = Stamps::default();
+        for (used, home) in with_homes(uses) {
+            self.driver().require_same(operation, &home.timeline.driver)?;
+            used.span.block.usage.dependencies(
+                home.timeline.slot,
+                self.timeline.slot,
+                &used.access(),
+                &mut stamps,
+            );
+        }
+        Ok(stamps)
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Stream {
     pub(crate) lane: Option<Lane>,
     /// Where its host kernels leave their panics.
     pub(crate) failure: Arc<Failure>,
+    /// Whether its uploads come back to back, so that their rate matters and not the latency of each.
+    pub(crate) feeds_pipeline: bool,
     is_adopted: bool,
     id: u64,
     callback_panicked: Arc<AtomicBool>,
@@ -72,6 +74,7 @@ impl Stream {
             timeline,
             handle,
             lane: None,
+            feeds_pipeline: false,
             failure: Arc::clone(&device.context.failure),
             is_adopted,
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),

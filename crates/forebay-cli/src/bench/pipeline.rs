@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use bytesize::ByteSize;
 use forebay::{
-    Arena, AsView, AsViewMut, Device, Grid, Kernel, KernelSource, Module, Pipeline, PipelineOptions, Stream,
+    Arena, AsView, AsViewMut, Buffer, Device, Grid, Kernel, KernelSource, Module, NativeStream, Pipeline,
+    PipelineOptions, Stream,
 };
 use forebay_hal::StreamHandle;
 
@@ -22,6 +22,8 @@ FB_KERNEL void mix(FB_GLOBAL const fb_u32 *in, fb_u32 in_len, FB_GLOBAL fb_u32 *
 }";
 /// All inputs together, which no cache holds.
 const INPUT_BYTES: usize = 512 << 20;
+/// The most that an output is longer than its input.
+const MOST_OUTPUT: usize = 4;
 const ROUNDS: usize = 5;
 
 fn mix(value: u32, rounds: u32) -> u32 {
@@ -61,94 +63,153 @@ fn time(stream: &Stream, count: usize, mut call: impl FnMut(usize) -> Result<()>
     Ok(start.elapsed().as_secs_f64() / count as f64)
 }
 
-fn compare(device: &Device, mixer: &mut Mix, words: &[u32], bytes: usize) -> Result<Vec<Row>> {
-    let (stream, inputs) = (device.stream()?, Vec::from_iter(words.chunks_exact(bytes / 4)));
-    let (input_of, count) =
-        (|batch: usize| inputs[batch % inputs.len()], (INPUT_BYTES / bytes).clamp(64, 400));
-    let (mut input, mut output) = (stream.alloc::<u32>(bytes / 4)?, stream.alloc::<u32>(bytes)?);
-    let mut result = device.pinned_pool().alloc::<u32>(&stream, bytes)?;
-    let (mut len, mut pageable) = (bytes / 4, vec![1u32; bytes]);
+/// Batches of one size, and the buffers for running their stages without a pipeline.
+struct Load<'a> {
+    inputs: Vec<&'a [u32]>,
+    output_len: usize,
+    mixer: &'a mut Mix,
+    batches: usize,
+    streams: [Stream; 2],
+    on_device: [Buffer<u32>; 2],
+    pinned: [Buffer<u32>; 2],
+    arena: Arena,
+}
 
-    // The output's length and the kernel's rounds are adjusted until both stages take as long as the upload.
-    let mut stages = |len: usize, mixer: &Mix, count: usize| {
-        let upload = time(&stream, count, |batch| Ok(stream.upload_into(&mut input, input_of(batch))?))?;
-        let compute =
-            time(&stream, count, |_| Ok(mixer.queue(&stream, &input, &mut output.slice_mut(..len)?)?))?;
-        let download =
-            time(&stream, count, |_| Ok(stream.copy(&mut result.slice_mut(..len)?, &output.slice(..len)?)?))?;
-        anyhow::Ok([upload, compute, download])
-    };
-    let mut uploads = Vec::new();
-    for _ in 0..7 {
-        let [upload, compute, download] = stages(len, mixer, count / 4)?;
-        uploads.push(upload);
-        let (upload, before) = (median(uploads.clone()), len);
-        len = ((len as f64 * upload / download) as usize).clamp(1, bytes);
-        mixer.rounds =
-            (f64::from(mixer.rounds) * upload / compute * before as f64 / len as f64).round().max(1.0) as u32;
+impl<'a> Load<'a> {
+    fn new(device: &Device, mixer: &'a mut Mix, words: &'a [u32], len: usize) -> Result<Self> {
+        let (stream, most) = (device.stream()?, MOST_OUTPUT * len);
+        Ok(Self {
+            inputs: words.chunks_exact(len).collect(),
+            output_len: len,
+            mixer,
+            batches: (words.len() / len).clamp(160, 400),
+            on_device: [stream.alloc(len)?, stream.alloc(most)?],
+            pinned: [device.pinned_pool().alloc(&stream, len)?, device.pinned_pool().alloc(&stream, most)?],
+            arena: Arena::new(&stream, 5 * 4 * (len + most) as u64)?,
+            streams: [stream, device.stream()?],
+        })
     }
 
-    let arena = Arena::new(&stream, 5 * (bytes + 4 * len) as u64)?;
-    let mut pipeline = Pipeline::new(&arena, PipelineOptions::default())?;
-    let mut pipelined = || {
-        let finished = pipeline.run(0..count, |job, batch| {
+    /// Seconds a batch of each stage alone. The upload is the quicker of a plain loop's and a pipeline's.
+    fn stages(&mut self) -> Result<[f64; 3]> {
+        let Self { inputs, streams: [stream, _], on_device: [input, output], pinned: [_, result], .. } = self;
+        let (count, input_of) = (self.batches / 4, |batch: usize| inputs[batch % inputs.len()]);
+        let (mut output, mut result) =
+            (output.slice_mut(..self.output_len)?, result.slice_mut(..self.output_len)?);
+        let mut uploads: Pipeline<()> = Pipeline::new(&self.arena, PipelineOptions::default())?;
+        let pipelined = time(stream, 1, |_| {
+            let mut finished =
+                uploads.run(0..count, |job, batch| job.input("input", input_of(batch)).map(drop));
+            Ok(finished.try_for_each(|batch| batch.result)?)
+        })?;
+        Ok([
+            time(stream, count, |batch| Ok(stream.upload_into(input, input_of(count + batch))?))?
+                .min(pipelined / count as f64),
+            time(stream, count, |_| Ok(self.mixer.queue(stream, input, &mut output)?))?,
+            time(stream, count, |_| Ok(stream.copy(&mut result, &output)?))?,
+        ])
+    }
+
+    /// Adjusts the output's length and the kernel's rounds until those stages take as long as the upload.
+    fn balance(&mut self) -> Result<()> {
+        let mut uploads = Vec::new();
+        for _ in 0..7 {
+            let [upload, compute, download] = self.stages()?;
+            uploads.push(upload);
+            let (upload, before) = (median(uploads.clone()), self.output_len as f64);
+            self.output_len = ((before * upload / download) as usize).clamp(1, self.on_device[1].len());
+            let rounds = f64::from(self.mixer.rounds) * upload / compute * before / self.output_len as f64;
+            self.mixer.rounds = rounds.round().max(1.0) as u32;
+        }
+        Ok(())
+    }
+
+    /// From an empty pipeline to an empty one.
+    fn pipelined(&self, pipeline: &mut Pipeline<Buffer<u32>>) -> Result<f64> {
+        let (start, len, input_of) =
+            (Instant::now(), self.output_len, |batch| self.inputs[batch % self.inputs.len()]);
+        let finished = pipeline.run(0..self.batches, |job, batch| {
             let (input, mut output) = (job.input("input", input_of(batch))?, job.output("output", len)?);
-            mixer.queue(job.stream(), &input, &mut output)?;
+            self.mixer.queue(job.stream(), &input, &mut output)?;
             job.download(&output)
         });
         for (batch, finished) in finished.enumerate() {
-            let (result, input) = (finished.result?, input_of(batch));
-            let (result, is_right) = (result.as_slice()?, |i: usize, found: u32| {
-                found == mix(input[i % input.len()], mixer.rounds)
-            });
+            let (result, input, at) =
+                (finished.result?, input_of(batch), len - 1 - batch * batch * 7919 % len);
             ensure!(
-                [0, batch * 7919 % len, len - 1].into_iter().all(|i| is_right(i, result[i])),
+                result.as_slice()?[at] == mix(input[at % input.len()], self.mixer.rounds),
                 "batch {batch} is wrong"
             );
         }
-        Ok(())
-    };
-    let allocations =
-        || device.pool().stats().driver_allocations + device.pinned_pool().stats().driver_allocations;
-    let cold = allocations();
-    pipelined()?;
-    let (warm, mut samples) = (allocations(), Vec::new());
-    for _ in 0..ROUNDS {
-        let pipelined = time(&stream, 1, |_| pipelined())? / count as f64;
-        let [upload, compute, download] = stages(len, mixer, count)?;
-        samples.push([pipelined, upload, compute, download]);
+        Ok(start.elapsed().as_secs_f64() / self.batches as f64)
     }
-    let [pipelined, upload, compute, download] =
-        std::array::from_fn(|column| median(samples.iter().map(|sample| sample[column]).collect()) * 1e6);
-    let late = allocations() - warm;
 
-    let (mut output, mut result) = (output.slice_mut(..len)?, result.slice_mut(..len)?);
-    let mut plain_round = |_| {
-        time(&stream, count / 4, |batch| {
-            stream.upload_into(&mut input, input_of(batch))?;
-            mixer.queue(&stream, &input, &mut output)?;
-            Ok(stream.copy(&mut result, &output).and_then(|()| stream.synchronize())?)
+    /// The link's limit: both copies at once, with pinned memory at each end, and no kernel.
+    fn duplex(&mut self) -> Result<f64> {
+        let Self {
+            streams: [up, down],
+            on_device: [input, output],
+            pinned: [source, result],
+            output_len,
+            ..
+        } = self;
+        time(up, self.batches / 4, |batch| {
+            up.copy(input, source)?;
+            down.copy(&mut result.slice_mut(..*output_len)?, &output.slice(..*output_len)?)?;
+            if batch + 1 == self.batches / 4 { Ok(up.follow(down)?) } else { Ok(()) }
         })
-    };
-    let plain = median((0..ROUNDS).map(&mut plain_round).collect::<Result<_>>()?) * 1e6;
-    let (backend, handle) = (device.backend(), |native: forebay::NativeStream| StreamHandle(native.0 as u64));
-    // SAFETY: each copy is of a whole buffer that is declared, and is finished with the host's memory on return.
-    let native = 1e6
-        * time(&stream, count / 8, |batch| unsafe {
-            let source = std::slice::from_raw_parts(input_of(batch).as_ptr().cast(), bytes);
-            stream.foreign(&mut input, |native, to| backend.upload(handle(native), to, source))??;
-            mixer.queue(&stream, &input, &mut output)?;
-            Ok(stream.foreign(&output, |native, from| {
-                backend.download(handle(native), pageable.as_mut_ptr().cast(), from, 4 * len as u64)
-            })??)
-        })?;
+    }
 
-    let case = format!("pipeline of {}", ByteSize(bytes as u64));
+    /// One stage after another, by Forebay's transfers into pinned memory, or else by the back end's own.
+    fn plain_loop(&mut self, pageable: Option<&mut [u32]>) -> Result<f64> {
+        let Self { inputs, streams: [stream, _], on_device: [input, output], pinned: [_, result], .. } = self;
+        let (mut output, mut result) =
+            (output.slice_mut(..self.output_len)?, result.slice_mut(..self.output_len)?);
+        let (backend, handle) =
+            (stream.device().backend(), |native: NativeStream| StreamHandle(native.0 as u64));
+        let Some(pageable) = pageable else {
+            return time(stream, self.batches / 8, |batch| {
+                stream.upload_into(input, inputs[batch % inputs.len()])?;
+                self.mixer.queue(stream, input, &mut output)?;
+                Ok(stream.copy(&mut result, &output).and_then(|()| stream.synchronize())?)
+            });
+        };
+        let (to, bytes) = (pageable[..output.len()].as_mut_ptr().cast(), 4 * output.len() as u64);
+        // SAFETY: each copy is of a whole buffer that is declared, and is finished with the host's memory on return.
+        time(stream, self.batches / 16, |batch| unsafe {
+            let source =
+                std::slice::from_raw_parts(inputs[batch % inputs.len()].as_ptr().cast(), 4 * input.len());
+            stream.foreign(&mut *input, |native, to| backend.upload(handle(native), to, source))??;
+            self.mixer.queue(stream, input, &mut output)?;
+            Ok(stream
+                .foreign(&output, |native, from| backend.download(handle(native), to, from, bytes))??)
+        })
+    }
+}
+
+fn compare(device: &Device, case: &str, mut load: Load<'_>) -> Result<Vec<Row>> {
+    load.balance()?;
+    let allocations =
+        || [device.pool(), device.pinned_pool()].map(|pool| pool.stats().driver_allocations).iter().sum();
+    let (cold, mut pipeline): (u64, _) =
+        (allocations(), Pipeline::new(&load.arena, PipelineOptions::default())?);
+    load.pipelined(&mut pipeline)?;
+    let (warm, mut late, mut pageable, mut samples) =
+        (allocations(), 0, vec![1; load.output_len], Vec::new());
+    for _ in 0..ROUNDS {
+        let (before, pipelined) = (allocations(), load.pipelined(&mut pipeline)?);
+        late += allocations() - before;
+        let [upload, compute, download] = load.stages()?;
+        let loops = [load.plain_loop(None)?, load.plain_loop(Some(&mut pageable))?];
+        samples.push([pipelined, upload, compute, download, load.duplex()?, loops[0], loops[1]]);
+    }
+    let [pipelined, upload, compute, download, duplex, plain, native] =
+        std::array::from_fn(|column| median(samples.iter().map(|sample| sample[column]).collect()) * 1e6);
     let row =
-        |baseline: f64, name: &str| Row::of_times(Group::Pipeline, &case, "us", pipelined, baseline, name);
+        |baseline: f64, name: &str| Row::of_times(Group::Pipeline, case, "us", pipelined, baseline, name);
     let allocated = Row::of_times(
         Group::Pipeline,
-        &case,
+        case,
         "driver allocations",
         late as f64,
         (warm - cold) as f64,
@@ -159,6 +220,7 @@ fn compare(device: &Device, mixer: &mut Mix, words: &[u32], bytes: usize) -> Res
             upload.max(compute).max(download),
             &format!("slowest of the stages {upload:.0}, {compute:.0} and {download:.0}"),
         ),
+        row(duplex, "both copies at once, from pinned memory"),
         row(plain, "Forebay's plain loop, into pinned memory"),
         row(native, "the back end's plain loop"),
         Row { speedup: None, ..allocated },
@@ -166,19 +228,17 @@ fn compare(device: &Device, mixer: &mut Mix, words: &[u32], bytes: usize) -> Res
 }
 
 pub fn run(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
-    let sizes = [1 << 20, 4 << 20, 16 << 20, 128 << 20].into_iter();
-    let sizes: Vec<usize> =
-        sizes.filter(|&bytes| is_wanted(&format!("pipeline of {}", ByteSize(bytes as u64)))).collect();
-    if sizes.is_empty() {
+    let cases =
+        [1, 4, 16, 128].map(|mebibytes: usize| (format!("pipeline of {mebibytes} MiB"), mebibytes << 18));
+    if !cases.iter().any(|(case, _)| is_wanted(case)) {
         return Ok(Vec::new());
     }
     let compile = || Module::compile(device, &KernelSource::new("mix.cu", SOURCE))?.kernel("mix");
     let mut mixer = Mix { kernel: device.runs_compiled_kernels().then(compile).transpose()?, rounds: 8 };
-    let mut random = fastrand::Rng::with_seed(1);
+    let (mut random, mut rows) = (fastrand::Rng::with_seed(1), Vec::new());
     let words: Vec<u32> = (0..INPUT_BYTES / 4).map(|_| random.u32(..)).collect();
-    let rows = sizes
-        .into_iter()
-        .map(|bytes| compare(device, &mut mixer, &words, bytes))
-        .collect::<Result<Vec<_>>>()?;
-    Ok(rows.into_iter().flatten().collect())
+    for (case, len) in cases.iter().filter(|(case, _)| is_wanted(case)) {
+        rows.extend(compare(device, case, Load::new(device, &mut mixer, &words, *len)?)?);
+    }
+    Ok(rows)
 }

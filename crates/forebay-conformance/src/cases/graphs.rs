@@ -127,6 +127,8 @@ cases! {
         ensure_says(stream.replay(&mut graph, (&x, &y, &mut made)), "bytes 8..16")?;
         ensure_says(stream.replay(&mut graph, (&x, &mut y.slice_mut(9..)?, &mut made)), "bytes 8..16")?;
         ensure_says(stream.replay(&mut graph, (&x, &x, &mut y)), "allocate 8 bytes")?;
+        let replacement = stream.upload(&[4u8; 8])?;
+        ensure_says(stream.replay(&mut graph, (&replacement, &mut y, &mut made)), "does not use the buffer")?;
         ensure_filled(&stream, &y, 0)?;
         stream.replay(&mut graph, (&x, &mut y.slice_mut(8..)?, &mut made))?;
         drop(graph);

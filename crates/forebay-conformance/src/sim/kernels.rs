@@ -74,6 +74,7 @@ unsafe impl Kernels for Sim {
     }
 
     fn compile(&self, Compilation { main, .. }: &Compilation) -> Result<Compiled> {
+        self.call("compile", |_| Ok(()))?;
         let refused = (1..).zip(main.text.lines()).find(|(_, line)| line.starts_with("#error"));
         let log = refused.map(|(number, line)| format!("{}({number}): {line}", main.name));
         Ok(Compiled {

@@ -13,7 +13,7 @@ use std::sync::{Arc, Weak};
 
 use forebay::Device;
 use forebay_hal::cpu::HostChunks;
-use forebay_hal::{Error, NativeStream, Properties, Result, StreamHandle};
+use forebay_hal::{Error, ErrorKind, NativeStream, Properties, Result, StreamHandle};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::clock::{Clock, Moment};
@@ -57,6 +57,7 @@ struct State {
     random: fastrand::Rng,
     calls: Vec<&'static str>,
     failing_call: Option<usize>,
+    last_call_before_fault: Option<usize>,
     ignores_waits: bool,
     violations: Vec<Breach>,
 }
@@ -107,6 +108,11 @@ impl Sim {
     /// Makes the call with this index in [`calls`](Self::calls) fail.
     pub fn fail_call(&self, index: usize) {
         self.state.lock().failing_call = Some(index);
+    }
+
+    /// Makes every call after the one with this index fail, as after a kernel's illegal access.
+    pub fn fault_after(&self, index: usize) {
+        self.state.lock().last_call_before_fault = Some(index);
     }
 
     /// Makes waits between streams do nothing, to show that the checker notices.
@@ -165,6 +171,12 @@ impl Sim {
     fn begin(&self, name: &'static str) -> (MutexGuard<'_, State>, Result<()>) {
         let mut state = self.state.lock();
         let fails = state.failing_call == Some(state.calls.len());
+        if state.last_call_before_fault.is_some_and(|last| last < state.calls.len()) {
+            return (
+                state,
+                Err(Error { kind: ErrorKind::Fault, ..Error::failed(name, "an illegal access") }),
+            );
+        }
         state.calls.push(name);
         // Slower than work is queued, so that some is nearly always in flight.
         if state.random.u8(..4) == 0 {

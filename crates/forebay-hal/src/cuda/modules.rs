@@ -157,8 +157,10 @@ unsafe impl Kernels for Cuda {
         shape: &LaunchShape,
         parameters: &Parameters,
     ) -> Result<()> {
-        let values: SmallVec<[*const c_void; 16]> =
-            parameters.iter().map(|(_, value)| value.as_ptr().cast()).collect();
+        let mut values: SmallVec<[*const c_void; 16]> = SmallVec::new();
+        for (_, value) in parameters.iter() {
+            values.push(value.as_ptr().cast());
+        }
         // SAFETY: the caller vouches for the kernel and its arguments, which the driver copies.
         self.context.queue(native(stream), |api, stream| unsafe {
             api.launch_shaped(kernel.0 as Object, shape, stream, &values)

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 
-use super::history::History;
+use super::history::{Covered, History};
 use super::layout::{self, Demand, Runs};
 use super::names::Names;
 use super::scope::{Level, Scope};
@@ -52,8 +52,7 @@ pub(super) struct Budget {
 pub(super) struct State {
     /// Meaningful while a batch is open.
     pub(super) runs: Runs,
-    /// For the batch and for scratch: addresses whose history a count of the batch's stream is known to cover.
-    pub(super) covered: [(Range<u64>, u64); 2],
+    pub(super) covered: Covered,
     /// The first `open` are the batch and its scopes. The others are kept for their storage.
     pub(super) levels: Vec<Level>,
     pub(super) open: usize,
@@ -94,7 +93,7 @@ impl Arena {
         let (free, mut stamps) = (memory.address.0..memory.address.0 + budget, Stamps::default());
         let mut state = State { free: free.clone(), least_free: budget, ..State::default() };
         memory.move_stamps_to(&mut stamps);
-        state.history.add(pool.context(), free, stamps);
+        state.history.add(pool.context(), free, &stamps);
         Ok(Self(Arc::new(Budget {
             state: ReentrantMutex::new(RefCell::new(state)),
             memory,
@@ -149,7 +148,8 @@ impl Arena {
         {
             let state = &mut *turn.borrow_mut();
             state.runs = state.demand.divide(state.free.clone(), depth as u64, self.0.alignment);
-            (state.transfer_bytes, state.working_bytes, state.covered) = Default::default();
+            state.covered.switch_to(stream.timeline.slot);
+            (state.transfer_bytes, state.working_bytes) = (0, 0);
         }
         work(&Scope::open(&self.0, &turn, stream, self.0.pool.shard(&stream.timeline)))
     }
@@ -168,6 +168,7 @@ impl Arena {
         &self.0.pool
     }
 
+    #[inline]
     fn take_turn(
         &self,
         operation: &'static str,
@@ -185,6 +186,7 @@ impl Arena {
 }
 
 impl State {
+    #[inline]
     fn reclaim_permanents(&mut self) {
         while let Some(dropped) = self.permanents.pop_if(|permanent| permanent.buffer.strong_count() == 0) {
             // The count was read without ordering, and the buffer's last uses must come before the next.

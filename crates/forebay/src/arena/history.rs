@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::context::Context;
 use crate::order::Stamps;
+use crate::slots::Slot;
 
 /// Beyond this many, neighbours are joined, which can only add waits.
 const MOST_ENTRIES: usize = 64;
@@ -13,18 +14,19 @@ pub(super) struct History(Vec<(Range<u64>, Stamps)>);
 
 impl History {
     /// `stamps` cover all earlier work on `addresses` too.
-    pub(super) fn add(&mut self, context: &Context, addresses: Range<u64>, mut stamps: Stamps) {
+    #[inline]
+    pub(super) fn add(&mut self, context: &Context, addresses: Range<u64>, stamps: &Stamps) {
+        let is_complete = |stamps: &Stamps| stamps.iter().all(|stamp| context.is_known_complete(stamp));
         self.0.retain_mut(|(old, stamps)| {
             if addresses.start <= old.start {
                 old.start = old.start.max(addresses.end);
             } else if old.end <= addresses.end {
                 old.end = old.end.min(addresses.start);
             }
-            !old.is_empty() && !stamps.iter().all(|stamp| context.is_known_complete(stamp))
+            !old.is_empty() && !is_complete(stamps)
         });
-        stamps.retain(|stamp| !context.is_known_complete(stamp));
-        if !stamps.is_empty() {
-            self.0.push((addresses, stamps));
+        if !is_complete(stamps) {
+            self.0.push((addresses, stamps.clone()));
         }
         if self.0.len() > MOST_ENTRIES {
             self.0.sort_unstable_by_key(|(addresses, _)| addresses.start);
@@ -49,5 +51,39 @@ impl History {
             }
         }
         (found, around)
+    }
+}
+
+/// Spares most allocations a look at the history.
+#[derive(Default)]
+pub(super) struct Covered {
+    slot: Slot,
+    /// For the batch, and for scratch: some addresses, and a count on `slot` that covers their history.
+    pub(super) ends: [(Range<u64>, u64); 2],
+}
+
+impl Covered {
+    #[inline]
+    pub(super) fn switch_to(&mut self, slot: Slot) {
+        if self.slot != slot {
+            *self = Self { slot, ..Self::default() };
+        }
+    }
+
+    /// Call this for each addition to the history.
+    #[inline]
+    pub(super) fn note(&mut self, is_scratch: bool, addresses: &Range<u64>, stamps: &Stamps) {
+        let [batch, scratch] = &mut self.ends;
+        // The other end keeps its lower count, so that a side stream does not wait for unrelated work.
+        let own = if is_scratch {
+            batch.0.end = batch.0.end.min(addresses.start);
+            scratch
+        } else {
+            scratch.0.start = scratch.0.start.max(addresses.end);
+            batch
+        };
+        for stamp in stamps.iter() {
+            if stamp.slot == self.slot { own.1 = own.1.max(stamp.count) } else { own.0 = 0..0 }
+        }
     }
 }

@@ -35,8 +35,9 @@ impl Demand {
     }
 
     /// Divides `free` for the next batch, with as many as `depth` slots if there is room.
+    #[inline]
     pub(super) fn divide(&mut self, free: Range<u64>, depth: u64, alignment: u64) -> Runs {
-        let (top, slot) = (free.end, self.slot.next_multiple_of(alignment));
+        let (top, slot) = (free.end, (self.slot + alignment - 1) & !(alignment - 1));
         let room = (top - free.start).saturating_sub(self.working);
         let slots = if depth < 2 { 0 } else { room.checked_div(slot).unwrap_or(0).min(depth) };
         if slots < 2 {

@@ -36,8 +36,12 @@ pub(super) struct Level {
 struct Slot {
     block: ManuallyDrop<Block>,
     name: u32,
+    /// The index of its run, or [`QUICK`].
     run: u8,
 }
+
+/// In the first run, and with the home of the scope.
+const QUICK: u8 = 4;
 
 impl Level {
     #[inline(always)]
@@ -88,7 +92,7 @@ impl<'a> Scope<'a> {
             (bytes + self.budget.alignment - 1) & !(self.budget.alignment - 1),
         );
         let (run, is_scratch) = (&mut state.runs[0], self.level > 0);
-        let (ref covered, count) = state.covered[usize::from(is_scratch)];
+        let (ref covered, count) = state.covered.ends[usize::from(is_scratch)];
         let start = if is_scratch { run.end.wrapping_sub(len) } else { run.start };
         let is_quick = len <= run.end - run.start && covered.start <= start && start + len < covered.end;
         if !is_quick || is_scratch && self.level + 1 != state.open {
@@ -103,7 +107,7 @@ impl<'a> Scope<'a> {
         // SAFETY: the pool keeps the shard, and the bytes have just been taken from a free run.
         let block = unsafe { Block::in_scope(self.home, Address(start), bytes, count) };
         let name = state.names.add(name, bytes);
-        Ok(self.lend(state.levels[self.level].push(Slot { block, name, run: 0 })))
+        Ok(self.lend(state.levels[self.level].push(Slot { block, name, run: QUICK })))
     }
 
     /// As [`alloc`](Self::alloc), with every byte set to zero.
@@ -182,7 +186,7 @@ impl<'a> Scope<'a> {
         }
         match purpose {
             Purpose::Transfer => state.transfer_bytes += len,
-            _ => state.covered[usize::from(purpose == Purpose::Scratch)] = (around, count),
+            _ => state.covered.ends[usize::from(purpose == Purpose::Scratch)] = (around, count),
         }
         // SAFETY: the pool keeps the shard, and the bytes have just been taken from a free run.
         let block = unsafe {
@@ -205,25 +209,30 @@ impl Drop for Scope<'_> {
         state.least_free = state.least_free.min(layout::lengths(&state.runs).sum());
         state.working_bytes = state.working_bytes.max(state.taken_bytes() - state.transfer_bytes);
         let (level, mut stamps) = (&mut state.levels[self.level], <[Stamps; 3]>::default());
+        let mut last_use = None;
         for slots in level.outgrown.iter_mut().chain([&mut level.slots]) {
             for Slot { block, name, run } in slots {
                 state.names.remove(*name, block.bytes);
-                block.move_stamps_to(&mut stamps[usize::from(*run)]);
+                match block.usage.last_if_only_at_home().filter(|_| *run == QUICK) {
+                    Some(count) => last_use = last_use.max(Some(count)),
+                    None => block.move_stamps_to(&mut stamps[usize::from(*run % QUICK)]),
+                }
             }
         }
         level.slots.clear();
         level.outgrown.clear();
-        for ((now, before), stamps) in state.runs.iter_mut().zip(&level.runs).zip(stamps) {
-            let taken = if self.level == 0 {
-                before.start..now.start
-            } else {
-                std::mem::replace(&mut now.end, before.end)..before.end
+        let timeline = &self.stream.timeline;
+        stamps[0].extend(last_use.map(|count| timeline.stamp(timeline.past_unseen_work(count))));
+        for ((now, before), stamps) in state.runs.iter_mut().zip(&level.runs).zip(&stamps) {
+            let taken = match self.level {
+                0 => before.start..now.start,
+                _ => std::mem::replace(&mut now.end, before.end)..before.end,
             };
             if !taken.is_empty() {
+                state.covered.note(self.level > 0, &taken, stamps);
                 state.history.add(self.budget.context(), taken, stamps);
             }
         }
-        state.covered = Default::default();
         state.open -= 1;
         if self.level == 0 {
             state.demand.note(state.transfer_bytes, state.working_bytes);

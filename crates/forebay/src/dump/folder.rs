@@ -40,7 +40,7 @@ impl Dumps {
     }
 
     fn write_within_quota(&self, label: &str, dump: &Dump) -> io::Result<PathBuf> {
-        let _turn = files::lock(&self.folder, "dumps")?;
+        let turn = files::Turn::take(&self.folder, "dumps")?;
         let earlier = files::list(&self.folder, EXTENSION)?;
         let used: u64 = earlier.iter().map(|(_, about)| about.len()).sum();
         let require_room = |bytes: u64| {
@@ -56,9 +56,7 @@ impl Dumps {
         require_room(dump.data_bytes())?;
         let mut paths = (1..).map(|number| self.folder.join(format!("{label}-{number}.{EXTENSION}")));
         let path = paths.find(|path| path.symlink_metadata().is_err()).expect("numbers do not run out");
-        files::write_atomically(&path, |hidden| {
-            dump.write(hidden).and_then(|()| require_room(hidden.metadata()?.len()))
-        })?;
+        turn.write(&path, |hidden| dump.write(hidden).and_then(|()| require_room(hidden.metadata()?.len())))?;
         Ok(path)
     }
 }

@@ -1,12 +1,15 @@
 use std::fmt;
 
+use forebay_hal::Backend;
+
 use super::belongings::Belongings;
 use super::held::Held;
+use crate::context::Context;
 use crate::foreign::UseList;
 use crate::memory::Use;
 use crate::monitor::Label;
 use crate::order::Stamps;
-use crate::{Activity, Error, Result, Stream, Uses};
+use crate::{Activity, Address, Error, Result, Stream, Uses};
 
 const OPERATION: &str = "replay the graph";
 
@@ -41,26 +44,33 @@ impl Graph {
 
     /// Marks the blocks that `uses` cover, and returns whether those are all.
     #[inline]
-    fn borrow(&mut self, uses: &[Use<'_>]) -> bool {
+    fn borrow(&mut self, uses: &[Use<'_>]) -> Result<bool> {
         self.replays += 1;
         let mut lent = 0;
-        for used in uses {
-            if let Ok(index) = self.held.binary_search_by_key(&used.span.block.address, |held| held.block)
-                && let held = &mut self.held[index]
-                && held.is_covered_by(used)
-            {
+        for used in uses.iter().filter(|used| used.span.bytes > 0) {
+            let address = used.span.block.address;
+            let index = self.held.binary_search_by_key(&address, |held| held.block);
+            let held = &mut self.held[index.map_err(|_| not_used(&self.name, address))?];
+            if held.is_covered_by(used) {
                 lent += usize::from(std::mem::replace(&mut held.lent_in, self.replays) != self.replays);
             }
         }
-        lent == self.held.len()
+        Ok(lent == self.held.len())
     }
+}
+
+/// The caller most likely replaced a buffer, and expects the graph to use the new one.
+#[cold]
+fn not_used(graph: &str, buffer: Address) -> Error {
+    let advice = "copy into the buffer that was captured, or capture again";
+    Error::invalid(OPERATION, format!("{graph:?} does not use the buffer at {:#x}; {advice}", buffer.0))
 }
 
 impl Stream {
     /// Queues the work of `graph`, in order with its earlier replays and with other uses of its buffers.
     ///
     /// `uses` lends it each of its buffers that has not been dropped: `&mut` for those that it writes or
-    /// allocated, and `&` for the rest. That is how the compiler keeps a replay from racing with anything.
+    /// allocated, and `&` for the rest, and no other. That is how the compiler keeps a replay from racing with anything.
     #[inline]
     pub fn replay<'a>(&self, graph: &mut Graph, uses: impl Uses<'a>) -> Result<()> {
         let mut list = UseList::new();
@@ -68,10 +78,13 @@ impl Stream {
         self.replay_with(graph, &list)
     }
 
+    #[inline(always)]
     fn replay_with(&self, graph: &mut Graph, uses: &[Use<'_>]) -> Result<()> {
-        self.permit_now(OPERATION)?;
+        if self.lane.is_some() {
+            return self.permit_now(OPERATION);
+        }
         self.driver().require_same(OPERATION, &graph.belongings.context.driver)?;
-        if graph.borrow(uses) {
+        if graph.borrow(uses)? {
             self.launch_graph(&graph.name, &mut graph.belongings, uses)
         } else {
             self.replay_with_orphans(graph, uses)
@@ -81,6 +94,7 @@ impl Stream {
     /// Other graphs may share a dropped buffer. Its lock, taken in the order of addresses, stands in for a borrow.
     #[cold]
     fn replay_with_orphans(&self, graph: &mut Graph, uses: &[Use<'_>]) -> Result<()> {
+        self.driver().permit(OPERATION)?;
         graph.adopt_orphans();
         let unlent = graph.held.iter().filter(|held| held.lent_in != graph.replays);
         let orphans: Vec<_> = unlent.map(|held| (held, held.keeper.orphan.lock())).collect();
@@ -101,20 +115,33 @@ impl Stream {
         self.launch_graph(&graph.name, &mut graph.belongings, &uses)
     }
 
-    #[inline]
+    #[inline(always)]
     fn launch_graph(&self, name: &str, belongings: &mut Belongings, uses: &[Use<'_>]) -> Result<()> {
-        let label =
-            Label::of(Activity::Graph, OPERATION, name, uses.iter().map(|used| used.span.bytes).sum());
-        if belongings.after.iter().any(|stamp| stamp.slot != self.timeline.slot) {
-            belongings.context.order_after(&self.timeline, &belongings.after)?;
+        let label = || Label::over(Activity::Graph, OPERATION, name, uses);
+        let Belongings { context, program, after, .. } = belongings;
+        // SAFETY: by then the stream follows all earlier work on the graph's memory, which is borrowed or its own.
+        let launch = |backend: &dyn Backend| unsafe { program.launch(backend, self.handle) };
+        if let Some(last) = after.only_on(self.timeline.slot).filter(|_| self.is_plain(uses)) {
+            let launched = self.call_plainly(label, uses, launch);
+            *last = self.timeline.queued();
+            return launched;
         }
-        let ordered = self.order(label, uses)?;
-        // SAFETY: the stream now follows all earlier work on the graph's memory, which is borrowed or its own.
-        let launched =
-            self.driver().call(label, |backend| unsafe { belongings.program.launch(backend, self.handle) });
-        drop(ordered);
-        belongings.after = Stamps::default();
-        belongings.after.add(self.timeline.stamp(self.timeline.queued()));
+        self.launch_graph_in_order(label(), context, after, uses, &launch)
+    }
+
+    fn launch_graph_in_order(
+        &self,
+        label: Label<'_>,
+        context: &Context,
+        after: &mut Stamps,
+        uses: &[Use<'_>],
+        launch: &dyn Fn(&dyn Backend) -> forebay_hal::Result<()>,
+    ) -> Result<()> {
+        self.driver().permit(label)?;
+        context.order_after(&self.timeline, after)?;
+        let launched = self.order(label, uses).and_then(|_ordered| self.driver().call(label, launch));
+        *after = Stamps::default();
+        after.add(self.timeline.stamp(self.timeline.tick()));
         launched.and_then(|()| self.finish_if_debugging(label))
     }
 }

@@ -28,28 +28,28 @@ pub struct ByValue<T>(pub T);
 pub struct Indirect<U>(pub U);
 
 impl<'a, V: AsView> Arguments<'a> for &'a V {
-    #[inline]
+    #[inline(always)]
     fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
         parameters.push_memory(self.declare(list));
     }
 }
 
 impl<'a, V: AsViewMut> Arguments<'a> for &'a mut V {
-    #[inline]
+    #[inline(always)]
     fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
         parameters.push_memory(self.declare(list));
     }
 }
 
 impl<'a, T: Pod> Arguments<'a> for ByValue<T> {
-    #[inline]
+    #[inline(always)]
     fn pass(self, _: &mut UseList<'a>, parameters: &mut Parameters) {
         parameters.push_value(bytemuck::bytes_of(&self.0));
     }
 }
 
 impl<'a, U: Uses<'a>> Arguments<'a> for Indirect<U> {
-    #[inline]
+    #[inline(always)]
     fn pass(self, list: &mut UseList<'a>, _: &mut Parameters) {
         self.0.declare(list);
     }
@@ -62,7 +62,7 @@ impl<'a> Arguments<'a> for () {
 macro_rules! numbers {
     ($($number:ty)*) => {$(
         impl<'a> Arguments<'a> for $number {
-            #[inline]
+            #[inline(always)]
             fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
                 ByValue(self).pass(list, parameters);
             }
@@ -74,7 +74,7 @@ numbers!(u8 i8 u16 i16 u32 i32 u64 i64 usize isize f32 f64);
 macro_rules! tuple {
     ($($item:ident)+) => {
         impl<'a, $($item: Arguments<'a>),+> Arguments<'a> for ($($item,)+) {
-            #[inline]
+            #[inline(always)]
             #[expect(non_snake_case, reason = "the type names double as variable names")]
             fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
                 let ($($item,)+) = self;

@@ -7,8 +7,9 @@ use std::{fs, io};
 use forebay_hal::{Compilation, Compiled};
 use sha2::{Digest, Sha256};
 
+use crate::Result;
 use crate::driver::log_failure;
-use crate::{Result, files};
+use crate::files::{self, Turn};
 
 const EXTENSION: &str = "kernels";
 /// Beyond this, the entries that have gone unused the longest are deleted.
@@ -42,12 +43,9 @@ fn read(path: &Path) -> Option<Compiled> {
     Some(Compiled { binary: Some(binary.to_vec()), log: String::from_utf8_lossy(log).into_owned() })
 }
 
-fn write(folder: &Path, path: &Path, log: &str, binary: &[u8]) -> io::Result<()> {
+fn write(turn: &Turn, path: &Path, log: &str, binary: &[u8]) -> io::Result<()> {
     let contents = [&(log.len() as u64).to_le_bytes(), log.as_bytes(), binary].concat();
-    files::write_atomically(path, |hidden| {
-        fs::write(hidden, [&Sha256::digest(&contents)[..], &contents].concat())
-    })?;
-    evict(folder, MOST_BYTES)
+    turn.write(path, |hidden| fs::write(hidden, [&Sha256::digest(&contents)[..], &contents].concat()))
 }
 
 fn evict(folder: &Path, most_bytes: u64) -> io::Result<()> {
@@ -77,13 +75,14 @@ pub(super) fn get_or_compile(
         return Ok(compiled);
     }
     // Lock files are never deleted, so there are only 256.
-    let turn = files::lock(folder, &key[..2]);
+    let turn = Turn::take(folder, &key[..2]);
     if let Some(compiled) = read(&path) {
         return Ok(compiled);
     }
     let compiled = compile()?;
     if let Some(binary) = &compiled.binary {
-        let written = turn.and_then(|_turn| write(folder, &path, &compiled.log, binary));
+        let written = turn.and_then(|turn| write(&turn, &path, &compiled.log, binary));
+        let written = written.and_then(|()| evict(folder, MOST_BYTES));
         log_failure(
             written.map_err(|error| format!("cannot cache kernels in {}: {error}", folder.display())),
         );

@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 use super::host_arguments::Lent;
 use super::{Arguments, HostArguments};
 use crate::foreign::UseList;
-use crate::monitor::Label;
 use crate::{Address, Buffer, Error, Result, Stream, Uses};
 
 const MOST_ENTRIES: usize = 1 << 20;
@@ -86,8 +85,9 @@ impl ErrorLog {
     pub(crate) fn fetch(&mut self, stream: &Stream) -> Result<()> {
         const OPERATION: &str = "check an error log";
         stream.permit_now(OPERATION)?;
-        // Appending counts as reading, so only a write follows it.
-        drop(stream.order(Label::other(OPERATION, 0), &[self.on_device.view().span.write()])?);
+        // Appending counts as reading, so the copy must wait as a write would.
+        let appends = stream.dependencies(OPERATION, &[self.on_device.view().span.write()])?;
+        stream.device().context.order_after(&stream.timeline, &appends)?;
         stream.copy(&mut self.fetched, &self.on_device)?;
         stream.zero(&mut self.on_device.cast_mut::<u32>()?.slice_mut(..2)?)
     }

@@ -53,7 +53,7 @@ impl Grid {
     }
 
     /// `None` if it is empty.
-    #[inline]
+    #[inline(always)]
     pub(super) fn shape(self, kernel: &Kernel) -> Result<Option<LaunchShape>> {
         let (Self { extent, threads, shared_bytes }, info) = (self, kernel.info());
         let threads =

@@ -154,8 +154,7 @@ impl Stream {
             failure: Arc::clone(&self.failure),
             body,
         });
-        let label =
-            Label::of(Activity::Kernel, OPERATION, name, uses.iter().map(|used| used.span.bytes).sum());
+        let label = Label::over(Activity::Kernel, OPERATION, name, uses);
         self.enqueue(label, uses, move |backend, stream| {
             let kernel = Arc::clone(&kernel);
             // SAFETY: the stream is live. Neither the kernel nor its drop unwinds or reaches the back end.

@@ -56,7 +56,6 @@ impl<T: Sync + 'static> Lent for Whole<T> {
 impl<T: Send + Sync + 'static> Lent for Divided<T> {
     type Part<'p> = &'p mut [T];
 
-    #[expect(clippy::mut_from_ref, reason = "the parts are disjoint")]
     unsafe fn part(&self, items: Range<usize>) -> &mut [T] {
         let Self(Whole(all), each) = *self;
         // SAFETY: the caller's promise; each item has `each` elements.

@@ -1,11 +1,12 @@
 use std::fmt;
+use std::sync::Arc;
 
-use forebay_hal::{KernelHandle, KernelInfo, Parameters};
+use forebay_hal::{Backend, KernelHandle, KernelInfo, Parameters};
+use parking_lot::Mutex;
 
 use super::module::kernels_of;
 use super::{Arguments, Grid, Module};
 use crate::foreign::UseList;
-use crate::memory::Use;
 use crate::monitor::Label;
 use crate::{Activity, Error, Result, Stream};
 
@@ -22,6 +23,8 @@ pub struct Kernel {
     info: KernelInfo,
     /// Without dynamic shared memory.
     best_threads: u32,
+    /// The driver's latest answers, as threads, shared bytes and blocks. A grid may ask at each launch.
+    resident: Arc<Mutex<Vec<[u32; 3]>>>,
 }
 
 /// How much of a device a kernel can fill with blocks of one size.
@@ -49,7 +52,14 @@ impl Module {
             let advice = "declare it with FB_KERNEL or `extern \"C\"`, or else give its mangled name";
             Error::invalid(OPERATION, format!("{} has no {name:?}; {advice}", module.name))
         })?;
-        let kernel = Kernel { module: self.clone(), handle, name: name.to_owned(), info, best_threads: 0 };
+        let kernel = Kernel {
+            module: self.clone(),
+            handle,
+            name: name.to_owned(),
+            info,
+            best_threads: 0,
+            resident: Arc::default(),
+        };
         Ok(Kernel { best_threads: kernel.find_best_threads(0)?, ..kernel })
     }
 }
@@ -70,10 +80,7 @@ impl Kernel {
     pub fn occupancy(&self, threads: u32, shared_bytes: u32) -> Result<Occupancy> {
         self.require_block_fits(threads, shared_bytes)?;
         let driver = &self.module.0.context.driver;
-        // SAFETY: the module keeps the kernel alive.
-        let blocks_per_unit = driver.call_kernels("find a kernel's occupancy", |kernels| unsafe {
-            kernels.resident_blocks(self.handle, threads, shared_bytes)
-        })?;
+        let blocks_per_unit = self.resident_blocks(threads, shared_bytes)?;
         if blocks_per_unit == 0 {
             return Err(self.refusal(format_args!(
                 "no block of {threads} threads and {shared_bytes} shared bytes fits"
@@ -81,6 +88,23 @@ impl Kernel {
         }
         let share = f64::from(blocks_per_unit * threads) / f64::from(self.info.threads_per_unit);
         Ok(Occupancy { blocks_per_unit, blocks: blocks_per_unit * driver.properties.compute_units, share })
+    }
+
+    fn resident_blocks(&self, threads: u32, shared_bytes: u32) -> Result<u32> {
+        const OPERATION: &str = "find a kernel's occupancy";
+        let driver = &self.module.0.context.driver;
+        driver.permit(OPERATION)?;
+        let mut known = self.resident.lock();
+        if let Some(&[.., blocks]) = known.iter().find(|known| known[..2] == [threads, shared_bytes]) {
+            return Ok(blocks);
+        }
+        // SAFETY: the module keeps the kernel alive.
+        let blocks = driver.call_kernels(OPERATION, |kernels| unsafe {
+            kernels.resident_blocks(self.handle, threads, shared_bytes)
+        })?;
+        known.truncate(2 * BLOCK_SIZES.len());
+        known.insert(0, [threads, shared_bytes, blocks]);
+        Ok(blocks)
     }
 
     /// The block size that keeps the most threads resident.
@@ -98,7 +122,7 @@ impl Kernel {
         Ok(best.1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn require_block_fits(&self, threads: u32, shared_bytes: u32) -> Result<()> {
         let KernelInfo { most_threads, most_dynamic_shared_bytes: most_bytes, .. } = self.info;
         if !(1..=most_threads).contains(&threads) {
@@ -114,23 +138,24 @@ impl Kernel {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn require_matching(&self, parameters: &Parameters) -> Result<()> {
-        let given = || parameters.iter().map(|(parameter, _)| parameter.bytes);
-        let Some(wanted) =
-            self.info.parameter_bytes.as_ref().filter(|wanted| !given().eq(wanted.iter().copied()))
-        else {
-            return Ok(());
-        };
-        Err(match (1..).zip(given().zip(wanted)).find(|(_, (given, wanted))| given != *wanted) {
-            Some((place, (given, bytes))) if parameters.iter().len() == wanted.len() => self
-                .refusal(format_args!("parameter {place} has {bytes} bytes, and its argument has {given}")),
-            _ => self.refusal(format_args!(
-                "it has {} parameters, and was given {}",
-                wanted.len(),
-                given().len()
-            )),
-        })
+        match &self.info.parameter_bytes {
+            Some(wanted) if !parameters.sizes().eq(wanted.iter().copied()) => {
+                Err(self.mismatch(parameters, wanted))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn mismatch(&self, parameters: &Parameters, wanted: &[u32]) -> Error {
+        let given = parameters.sizes().len();
+        match (1..).zip(parameters.sizes().zip(wanted)).find(|(_, (given, wanted))| given != *wanted) {
+            Some((place, (passed, bytes))) if given == wanted.len() => self
+                .refusal(format_args!("parameter {place} has {bytes} bytes, and its argument has {passed}")),
+            _ => self.refusal(format_args!("it has {} parameters, and was given {given}", wanted.len())),
+        }
     }
 
     #[cold]
@@ -155,42 +180,20 @@ impl Stream {
     ) -> Result<()> {
         let (mut list, mut parameters) = (UseList::new(), Parameters::default());
         arguments.pass(&mut list, &mut parameters);
-        // SAFETY: the caller's promise.
-        unsafe { self.launch_with(kernel, grid, &list, &parameters) }
-    }
-
-    /// # Safety
-    /// As [`launch`](Self::launch).
-    unsafe fn launch_with(
-        &self,
-        kernel: &Kernel,
-        grid: Grid,
-        uses: &[Use<'_>],
-        parameters: &Parameters,
-    ) -> Result<()> {
         self.driver().require_same(OPERATION, &kernel.module.0.context.driver)?;
-        kernel.require_matching(parameters)?;
+        kernel.require_matching(&parameters)?;
         let (Some(shape), handle) = (grid.shape(kernel)?, kernel.handle) else { return Ok(()) };
-        let label = Label::of(
-            Activity::Kernel,
-            OPERATION,
-            &kernel.name,
-            uses.iter().map(|used| used.span.bytes).sum(),
-        );
         // SAFETY: the caller's promise; the kernel's module outlives its launches and its graphs.
-        let launch = move |backend: &dyn forebay_hal::Backend, stream, parameters: &Parameters| unsafe {
+        let launch = move |backend: &dyn Backend, stream, parameters: &Parameters| unsafe {
             kernels_of(backend)?.launch(stream, handle, &shape, parameters)
         };
-        let ordered = self.order(label, uses)?;
-        match &self.lane {
-            None => self.driver().call(label, |backend| launch(backend, self.handle, parameters))?,
-            Some(lane) => {
-                let parameters = parameters.clone();
-                lane.keep(kernel.module.clone())?;
-                lane.push(Box::new(move |backend, stream| launch(backend, stream, &parameters)))?;
-            }
+        let label = || Label::over(Activity::Kernel, OPERATION, &kernel.name, &list);
+        if self.is_plain(&list) {
+            return self.call_plainly(label, &list, |backend| launch(backend, self.handle, &parameters));
         }
-        drop(ordered);
+        let label = label();
+        self.lane.iter().try_for_each(|lane| lane.keep(kernel.module.clone()))?;
+        self.enqueue(label, &list, move |backend, stream| launch(backend, stream, &parameters))?;
         self.finish_if_debugging(label)
     }
 }

@@ -108,7 +108,12 @@ impl Drop for Loaded {
         let (context, handle) = (Arc::clone(&self.context), self.handle);
         self.context.driver.dispose(move || {
             // Launches leave no stamp on their module, which would cost each of them a lock.
-            log_failure(context.synchronize(&context.all_work()).and_then(|()| {
+            let waited = context.synchronize(&context.all_work()).or_else(|error| match error {
+                // A wait for the device would spoil that capture, so the module stays.
+                Error::Capturing { .. } => Err(error),
+                _ => context.synchronize_device(),
+            });
+            log_failure(waited.and_then(|()| {
                 // SAFETY: nothing else has the module, and its launches have completed.
                 context
                     .driver

@@ -110,14 +110,9 @@ impl Block {
 
     /// Adds the stamps that cover all work on it to `stamps`, and forgets that work. The caller must keep the
     /// memory from reuse until those have completed.
-    #[inline(always)]
     pub(crate) fn move_stamps_to(&mut self, stamps: &mut Stamps) {
         let (used, others) = std::mem::replace(&mut *self.usage, Usage::after(0)).finish();
         let Some(home) = self.home() else { return };
-        if others.is_empty() {
-            std::mem::forget(others);
-            return stamps.add(home.timeline.stamp(home.timeline.past_unseen_work(used)));
-        }
         let (count, elsewhere) = home.final_stamps(used, &others);
         stamps.extend(elsewhere.iter().chain([home.timeline.stamp(count)]));
     }

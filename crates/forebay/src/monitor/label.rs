@@ -1,5 +1,7 @@
 use std::fmt;
 
+use crate::memory::Use;
+
 /// What kind of work a timer measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
@@ -29,6 +31,11 @@ impl<'a> Label<'a> {
     #[inline]
     pub(crate) fn of(activity: Activity, operation: &'static str, name: &'a str, bytes: u64) -> Self {
         Self { activity, operation, name, bytes }
+    }
+
+    /// For work that counts as moving all the bytes that it is given.
+    pub(crate) fn over(activity: Activity, operation: &'static str, name: &'a str, uses: &[Use<'_>]) -> Self {
+        Self::of(activity, operation, name, uses.iter().map(|used| used.span.bytes).sum())
     }
 
     #[inline]

@@ -62,6 +62,11 @@ impl Monitor {
     }
 
     #[inline]
+    pub(crate) fn is_off(&self) -> bool {
+        !self.has(u8::MAX)
+    }
+
+    #[inline]
     pub(crate) fn is_debugging(&self) -> bool {
         self.has(DEBUG)
     }

@@ -13,9 +13,9 @@ use crate::order::poll_until;
 use crate::{Device, Error, Result};
 
 impl Device {
-    /// Limits how long one operation may run while the host waits, or lifts the limit.
+    /// Limits how long one operation may run while the host waits or polls, or lifts the limit.
     ///
-    /// A wait that finds one running for longer returns [`Error::Stuck`] with its name, and poisons the
+    /// A wait or query that finds one running for longer returns [`Error::Stuck`] with its name, and poisons the
     /// device: every later call fails, and no memory is reused or given back. It sees the work that is
     /// queued from now on, at the price of two events an operation.
     pub fn set_watchdog(&self, timeout: Option<Duration>) {
@@ -52,32 +52,48 @@ impl Driver {
 
     #[cold]
     fn poll_watching(&self, is_done: &mut dyn FnMut() -> Result<bool>) -> Result<()> {
-        let timeout = Duration::from_nanos(self.monitor.watchdog_nanoseconds.load(Relaxed));
         let (mut collected, mut last_sign) = (0, Instant::now());
         let look = || {
             if is_done()? {
                 return Ok(true);
             }
-            let mut spans = self.monitor.spans.lock();
-            let running = spans.running(self)?;
-            if std::mem::replace(&mut collected, spans.collected) != spans.collected || !running.is_empty() {
+            let (is_running, now_collected) = self.look_for_stuck_work()?;
+            if std::mem::replace(&mut collected, now_collected) != now_collected || is_running {
                 last_sign = Instant::now();
             }
-            let mut stuck: Vec<String> =
-                running.into_iter().filter(|work| work.1 > timeout).map(|work| work.0).collect();
-            stuck.extend(
-                (last_sign.elapsed() > timeout).then(|| "work that it did not see queued".to_owned()),
-            );
-            if stuck.is_empty() {
-                return Ok(false);
+            if last_sign.elapsed() > self.watchdog_timeout() {
+                return Err(self.give_up_on("work that it did not see queued"));
             }
-            Err(self.poison(Error::Stuck {
-                device: self.name.as_str().into(),
-                work: stuck.join(" and ").into(),
-                timeout,
-            }))
+            Ok(false)
         };
         poll_until(Instant::now(), Duration::MAX, look).map(drop)
+    }
+
+    /// For a query that has found work unfinished, since its caller may go on asking for ever.
+    #[inline]
+    pub(crate) fn watch_once(&self) -> Result<()> {
+        if self.monitor.has(WATCHDOG) { self.look_for_stuck_work().map(drop) } else { Ok(()) }
+    }
+
+    /// Returns whether anything is running, and how many spans have ended.
+    fn look_for_stuck_work(&self) -> Result<(bool, u64)> {
+        let (mut spans, timeout) = (self.monitor.spans.lock(), self.watchdog_timeout());
+        let running = spans.running(self)?;
+        let stuck: Vec<&str> = running.iter().filter(|work| work.1 > timeout).map(|work| &*work.0).collect();
+        if stuck.is_empty() {
+            Ok((!running.is_empty(), spans.collected))
+        } else {
+            Err(self.give_up_on(&stuck.join(" and ")))
+        }
+    }
+
+    fn watchdog_timeout(&self) -> Duration {
+        Duration::from_nanos(self.monitor.watchdog_nanoseconds.load(Relaxed))
+    }
+
+    fn give_up_on(&self, work: &str) -> Error {
+        let (device, timeout) = (self.name.as_str().into(), self.watchdog_timeout());
+        self.poison(Error::Stuck { device, work: work.into(), timeout })
     }
 
     /// Tells whether the spans that are queued now have all ended.

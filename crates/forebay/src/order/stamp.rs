@@ -32,6 +32,15 @@ impl Stamps {
         self.0.iter().copied()
     }
 
+    /// The count of its one stamp, if it has one and that is on `slot`.
+    #[inline]
+    pub(crate) fn only_on(&mut self, slot: Slot) -> Option<&mut u64> {
+        match &mut *self.0 {
+            [only] if only.slot == slot => Some(&mut only.count),
+            _ => None,
+        }
+    }
+
     pub(crate) fn covers(&self, stamp: Stamp) -> bool {
         self.iter().any(|known| known.slot == stamp.slot && known.count >= stamp.count)
     }

@@ -171,8 +171,7 @@ impl Timeline {
         let count = self.count_so_far();
         // SAFETY: the stream is open.
         let is_idle = self.driver.call("query a stream", |backend| unsafe { backend.is_idle(stream) })?;
-        self.note_completed(if is_idle { count } else { 0 });
-        Ok(is_idle)
+        self.note_answer(is_idle, count)
     }
 
     /// `stream` is this timeline's, and the caller keeps it open.
@@ -194,9 +193,15 @@ impl Timeline {
     }
 
     pub(crate) fn query_mark(&self, mark: &Mark) -> Result<bool> {
-        let is_complete = mark.is_complete()?;
-        self.note_completed(if is_complete { mark.count } else { 0 });
-        Ok(is_complete)
+        self.note_answer(mark.is_complete()?, mark.count)
+    }
+
+    fn note_answer(&self, is_complete: bool, count: u64) -> Result<bool> {
+        if !is_complete {
+            return self.driver.watch_once().map(|()| false);
+        }
+        self.note_completed(count);
+        Ok(true)
     }
 
     /// A mark behind all work queued so far. `None` if that is known to have completed.

@@ -89,7 +89,39 @@ impl Usage {
         keeper
     }
 
-    #[inline]
+    /// The count of its last use, if all were of the whole buffer on the home stream. It then owns nothing.
+    #[inline(always)]
+    pub(crate) fn last_if_only_at_home(&mut self) -> Option<u64> {
+        self.others.get().is_none().then(|| *self.used.get_mut())
+    }
+
+    /// Whether all its recent uses were of the whole buffer on the home stream.
+    #[inline(always)]
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.busy().is_none()
+    }
+
+    /// [`record`](Self::record) for another such use, by plain stores, *before* the tick that should give `count`.
+    ///
+    /// A reader may overwrite another thread's higher count here. But then a tick came between its guess and its
+    /// own, so it goes on to [`correct`](Self::correct) the count, while its borrow still keeps writers away.
+    #[inline(always)]
+    pub(crate) fn guess(&self, writes: bool, count: u64) {
+        if writes {
+            self.written.store(count, Release);
+        }
+        self.used.store(count, Release);
+    }
+
+    #[cold]
+    pub(crate) fn correct(&self, writes: bool, count: u64) {
+        if writes {
+            self.written.store(count, Release);
+        }
+        self.used.fetch_max(count, AcqRel);
+    }
+
+    #[inline(always)]
     fn busy(&self) -> Option<&Others> {
         self.others.get().filter(|others| others.is_busy.load(Acquire))
     }

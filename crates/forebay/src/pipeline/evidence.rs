@@ -1,10 +1,12 @@
 //! What a batch keeps on the host in case it fails. By then its device memory has been reused, or is out of reach.
 
+use std::sync::Arc;
+
 use crate::dump::Element;
 use crate::{Buffer, Dump, Pod, Result, Stream};
 
 /// Pinned bytes that the device only reads.
-struct Input(Buffer<u8>);
+struct Input(Arc<Buffer<u8>>);
 
 impl AsRef<[u8]> for Input {
     fn as_ref(&self) -> &[u8] {
@@ -13,16 +15,15 @@ impl AsRef<[u8]> for Input {
     }
 }
 
-/// Uploads by way of a pinned copy, which it adds to `dump`.
-pub(super) fn upload_and_keep<T: Pod>(
+/// Adds a pinned copy of `elements` to `dump`, and returns that copy to upload from.
+pub(super) fn keep<T: Pod>(
     stream: &Stream,
-    mut destination: crate::ViewMut<'_, T>,
-    elements: &[T],
     name: &str,
+    elements: &[T],
     dump: &mut Dump,
-) -> Result<()> {
+) -> Result<Arc<Buffer<u8>>> {
     let mut kept = stream.device().pinned_pool().alloc::<u8>(stream, size_of_val(elements))?;
     stream.upload_into(&mut kept, bytemuck::cast_slice(elements))?;
-    stream.copy(&mut destination.view_mut().cast_mut()?, &kept)?;
-    dump.add_bytes(name, Element::of::<T>(), Input(kept))
+    let kept = Arc::new(kept);
+    dump.add_bytes(name, Element::of::<T>(), Input(Arc::clone(&kept))).map(|()| kept)
 }

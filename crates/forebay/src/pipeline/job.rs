@@ -1,7 +1,7 @@
 use std::cell::{Cell, RefCell};
 use std::fmt::{self, Display};
 
-use super::evidence::upload_and_keep;
+use super::evidence::keep;
 use crate::{AsView, AsViewMut, Buffer, Dump, ErrorLog, Pod, Result, Scope, Stream, ViewMut};
 
 /// One batch of a [`Pipeline`](crate::Pipeline), while its work is being queued.
@@ -33,12 +33,13 @@ impl Job<'_> {
     }
 
     /// Uploads `elements`, beside earlier batches' work. It returns once they have been read.
+    /// With [`dumps`](crate::PipelineOptions::dumps), each input of a batch needs a name of its own.
     pub fn input<T: Pod>(&self, name: &'static str, elements: &[T]) -> Result<ViewMut<'_, T>> {
+        let kept =
+            self.dump.map(|dump| keep(self.upload, name, elements, &mut dump.borrow_mut())).transpose()?;
         let mut input = self.scope.alloc_for_transfer(self.upload, name, elements.len())?;
-        match self.dump {
-            Some(dump) => {
-                upload_and_keep(self.upload, input.view_mut(), elements, name, &mut dump.borrow_mut())?
-            }
+        match kept {
+            Some(kept) => self.upload.copy(&mut input.view_mut().cast_mut()?, &*kept)?,
             None => self.upload.upload_into(&mut input, elements)?,
         }
         Ok(input)

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::Job;
 use crate::kernel::Failure;
-use crate::{Arena, Device, Dump, Dumps, Error, ErrorLog, Event, Result, Stream};
+use crate::order::{Stamp, Stamps};
+use crate::{Arena, Device, Dump, Dumps, Error, ErrorLog, Result, Stream};
 
 const MOST_DEPTH: usize = 64;
 const ERRORS_KEPT: usize = 64;
@@ -75,7 +76,7 @@ struct UnderWay<R, E> {
     index: u64,
     result: Result<R, E>,
     /// Behind all of its work.
-    end: Result<Event>,
+    end: Result<Stamps>,
     log: Option<ErrorLog>,
     failure: Arc<Failure>,
     dump: Dump,
@@ -92,7 +93,8 @@ impl<R, E: From<Error> + Display> Pipeline<R, E> {
             return Err(Error::invalid("create a pipeline", problem));
         }
         let device = Device::over(Arc::clone(arena.pool().context()));
-        let (upload, compute, download) = (device.stream()?, device.stream()?, device.stream()?);
+        let (mut upload, compute, download) = (device.stream()?, device.stream()?, device.stream()?);
+        upload.feeds_pipeline = true;
         let spare_logs =
             (0..=options.depth).map(|_| ErrorLog::new(&compute, ERRORS_KEPT)).collect::<Result<_>>()?;
         Ok(Self {
@@ -113,7 +115,11 @@ impl<R, E: From<Error> + Display> Pipeline<R, E> {
     pub fn submit(&mut self, work: impl FnOnce(&Job<'_>) -> Result<R, E>) -> Option<Finished<R, E>> {
         let oldest = self.under_way.front().filter(|_| self.under_way.len() >= self.options.depth);
         // It stays in the queue until `work` has returned, so that a panic loses no result.
-        let is_full = oldest.inspect(|oldest| _ = oldest.end.as_ref().map(Event::synchronize)).is_some();
+        let waited = oldest.map(|oldest| self.synchronize(&oldest.end));
+        let is_full = waited.is_some();
+        if let Some((oldest, Err(error))) = self.under_way.front_mut().zip(waited) {
+            oldest.end = Err(error);
+        }
         let batch = self.queue(work);
         self.under_way.push_back(batch);
         is_full.then(|| self.wait()).flatten()
@@ -133,15 +139,17 @@ impl<R, E: From<Error> + Display> Pipeline<R, E> {
 
     /// The oldest batch under way, if it has finished.
     pub fn poll(&mut self) -> Option<Finished<R, E>> {
-        let is_running =
-            self.under_way.front()?.end.as_ref().is_ok_and(|end| matches!(end.is_complete(), Ok(false)));
+        let context = self.arena.pool().context();
+        let is_pending =
+            |stamp: Stamp| context.timeline(stamp.slot).poll().is_ok() && !context.is_known_complete(stamp);
+        let is_running = self.under_way.front()?.end.as_ref().is_ok_and(|end| end.iter().any(is_pending));
         if is_running { None } else { self.wait() }
     }
 
     /// Waits for the oldest batch under way, if there is one.
     pub fn wait(&mut self) -> Option<Finished<R, E>> {
         let UnderWay { index, result, end, log, failure, mut dump } = self.under_way.pop_front()?;
-        let ended = end.and_then(|end| end.synchronize());
+        let ended = self.synchronize(&end);
         let reported = log.filter(|_| ended.is_ok()).map_or(Ok(()), |mut log| {
             let reported = log.take_fetched();
             self.spare_logs.push(log);
@@ -171,6 +179,12 @@ impl<R, E: From<Error> + Display> Pipeline<R, E> {
         self.under_way.len()
     }
 
+    fn synchronize(&self, end: &Result<Stamps>) -> Result<()> {
+        let (context, end) = (self.arena.pool().context(), end.as_ref().map_err(Error::clone)?);
+        context.driver.permit("wait for a batch")?;
+        context.synchronize(end).and_then(|()| context.after_wait())
+    }
+
     fn queue(&mut self, work: impl FnOnce(&Job<'_>) -> Result<R, E>) -> UnderWay<R, E> {
         let (index, failure) = (self.submitted, Arc::<Failure>::default());
         self.submitted += 1;
@@ -183,10 +197,11 @@ impl<R, E: From<Error> + Display> Pipeline<R, E> {
             work(&Job { scope, upload, download, log, uses_log: &uses_log, dump, index })
         });
         let fetched = log.as_mut().ok().filter(|_| uses_log.get()).map_or(Ok(()), |log| log.fetch(download));
-        let end = fetched
-            .and_then(|()| download.follow(upload))
-            .and_then(|()| download.follow(compute))
-            .and_then(|()| download.record());
+        let mark = |stream: &&Stream| {
+            let count = stream.timeline.mark_at_end()?.map_or(0, |mark| mark.count);
+            Ok(stream.timeline.stamp(count))
+        };
+        let end = fetched.and_then(|()| [download, compute, upload].iter().map(mark).collect());
         let log = match log {
             Ok(log) if !uses_log.get() => {
                 self.spare_logs.push(log);

@@ -86,8 +86,8 @@ impl Stream {
             return Ok(());
         }
         match self.route(&uses[0].into(), &uses[1].into())? {
-            // SAFETY: both spans are aligned, and both accesses are ordered.
             Route::OnDevice => {
+                // SAFETY: both spans are aligned, and both accesses are ordered.
                 self.enqueue(Label::other(OPERATION, bytes), &uses, move |backend, stream| unsafe {
                     backend.count_differences(stream, counter, start, bytes, pattern)
                 })

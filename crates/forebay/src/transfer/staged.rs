@@ -18,19 +18,18 @@ const LEAST_WAVE: u64 = 512 << 10;
 /// An upload up to this size is always staged, so that it need not wait for the stream.
 const LONGEST_QUEUED_UPLOAD: u64 = 256 << 10;
 
+fn largest_wave() -> u64 {
+    LARGEST_STAGE.min(cpu::threads() as u64 * LEAST_WAVE)
+}
+
 /// Nothing overlaps with the first wave and the last, so there should be many. But each costs a driver call.
 pub(super) fn wave_bytes(bytes: u64) -> u64 {
-    (bytes / 8).next_power_of_two().clamp(LEAST_WAVE, LARGEST_STAGE.min(cpu::threads() as u64 * LEAST_WAVE))
+    (bytes / 8).next_power_of_two().clamp(LEAST_WAVE, largest_wave())
 }
 
 /// The driver unpacks at one thread's best, which two or three beat only once the waves overlap well.
 fn longest_direct_download() -> u64 {
     if cpu::threads() < 4 { 8 * LEAST_WAVE } else { cpu::LEAST_SHARE }
-}
-
-/// The device reads a small stage soonest from the cache, and a large one from memory.
-pub(super) fn stores_for_stage(bytes: u64) -> Stores {
-    if bytes >= 128 << 10 { Stores::Streaming } else { Stores::Cached }
 }
 
 impl Stream {
@@ -66,17 +65,18 @@ impl Stream {
             return unsafe { self.upload_small(piece) };
         }
         // The host has nothing left to do while the last wave travels, so that one goes in smaller parts.
-        let (most, mut left) = (wave_bytes(bytes), bytes);
+        // In a pipeline, other uploads fill both gaps.
+        let (most, mut left) = (if self.feeds_pipeline { largest_wave() } else { wave_bytes(bytes) }, bytes);
         let tapered = copy.parts(most).flat_map(|wave| {
             left -= wave.bytes();
-            wave.parts(if left == 0 { (most / 2).max(LEAST_WAVE) } else { most })
+            wave.parts(if left == 0 && !self.feeds_pipeline { (most / 2).max(LEAST_WAVE) } else { most })
         });
         for wave in tapered {
             let stage = self.stage(wave.bytes())?;
             let (pack, send) = wave.through(stage.address);
             // SAFETY: the caller's promise; the stage is the host's until its copy is queued.
             unsafe {
-                cpu::copy(&pack, stores_for_stage(bytes));
+                cpu::copy(&pack, Stores::for_stage(most.min(bytes)));
                 self.queue_copy(label, &send, true)?;
             }
             stage.note_queued(false)?;

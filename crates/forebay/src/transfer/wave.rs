@@ -6,7 +6,7 @@ use forebay_hal::Piece;
 use forebay_hal::cpu::{self, Stores};
 
 use super::route::Route;
-use super::staged::{stores_for_stage, wave_bytes};
+use super::staged::wave_bytes;
 use super::staging::Stage;
 use crate::{Address, Result, Stream};
 
@@ -119,7 +119,7 @@ impl<'a> Wave<'a> {
         // SAFETY: the caller's promise. The stage is the host's until the kernel is queued, and again once it
         // has completed.
         unsafe {
-            cpu::copy_pieces(&self.to_pack, stores_for_stage(staged));
+            cpu::copy_pieces(&self.to_pack, Stores::for_stage(staged));
             let table = self.table.start;
             stream.queue(format_args!("copy {entries} pieces"), move |backend, stream| {
                 backend.copy_pieces(stream, std::slice::from_raw_parts(table.0 as *const Piece, entries))
