@@ -230,7 +230,7 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
         println!("batch {index} failed: {error}");
     }
     let total: Vec<u32> = (0..BINS).map(|bin| answer.iter().flatten().map(|bins| bins[bin]).sum()).collect();
-    println!("charges on {}: {total:?}\n\n{timings}\n\n{}\n", device.name(), arena.stats());
+    println!("charges on {}: {total:?}\n\n{timings}\n\n{}\n", device.name(), arena.stats()?);
     files.iter().try_for_each(|file| timings.write_timeline(std::fs::File::create(file)?))?;
     if device.name() != "host" {
         assert_eq!(answer, process(&Device::open("host")?, &[], &batches)?.0, "the host's answer differs");

@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use forebay::{
-    Arena, Buffer, Device, Dump, Dumps, Error, Job, Pipeline, PipelineOptions, Pool, PoolOptions, Stream,
+    Arena, Buffer, Device, Dump, Dumps, Error, ErrorLog, Grid, Job, Module, Pipeline, PipelineOptions, Pool,
+    PoolOptions, Stream,
 };
 use forebay_conformance::sim::{Sim, SimOptions};
-use forebay_conformance::{Axpy, Gate};
+use forebay_conformance::{Axpy, Gate, kernel_source};
 
 const TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -199,4 +200,87 @@ fn a_batch_that_faults_the_device_is_still_dumped() {
     let batch = pipeline.wait().unwrap();
     assert!(matches!(batch.result, Err(Error::Faulted { .. })));
     assert_eq!(Dump::open(batch.dump.unwrap().unwrap()).unwrap().get::<f64>("values").unwrap(), [1.5, 2.5]);
+}
+
+#[test]
+fn no_panic_in_a_pipeline_is_lost_or_blamed_on_another_batch() {
+    let device = private_host();
+    let stream = device.stream().unwrap();
+    let (mut count, mut late) =
+        (stream.alloc_zeroed::<u32>(1).unwrap(), stream.alloc_zeroed::<u32>(1).unwrap());
+    let step = |stream: &Stream| {
+        stream.run("count", 1, &mut count, |_, count| assert_ne!((count[0] += 1, count[0]).1, 2))
+    };
+    let (mut graph, ()) = stream.capture("count", step).unwrap();
+    let mut pipeline: Pipeline<()> =
+        Pipeline::new(&Arena::new(&stream, 0).unwrap(), PipelineOptions::default()).unwrap();
+    let finished = pipeline.run(0..6, |job, index| {
+        job.stream().callback(move || assert_ne!(index, 3))?;
+        job.stream().replay(&mut graph, &mut count)
+    });
+    assert_eq!(
+        Vec::from_iter(finished.filter(|batch| batch.result.is_err()).map(|batch| batch.index)),
+        [1, 3]
+    );
+
+    // The batch is returned before its unjoined fork has run.
+    let mut gate = None;
+    let finished = pipeline.run([()], |job, ()| {
+        let side = job.stream().fork()?;
+        gate = Some(Gate::on(&side)?);
+        side.run("late", 1, &mut late, |_, _| panic!("late"))
+    });
+    assert_eq!(finished.filter(|batch| batch.result.is_ok()).count(), 1);
+    drop(gate);
+    assert!(late.as_slice().is_err() && device.clear_panic().is_some());
+
+    assert!(
+        pipeline
+            .submit(|job| job.stream().run("abandoned", 1, &mut late, |_, _| panic!("abandoned")))
+            .is_none()
+    );
+    drop(pipeline);
+    assert!(late.as_slice().is_err());
+}
+
+#[test]
+fn an_error_log_keeps_its_entries_through_a_panic() {
+    let device = Sim::new(SimOptions::default()).device();
+    let (stream, module) = (device.stream().unwrap(), Module::compile(&device, &kernel_source()).unwrap());
+    let (mut log, odd) = (ErrorLog::new(&stream, 8).unwrap(), stream.upload(&[1u32]).unwrap());
+    stream.run("other", 1, (), |_, ()| panic!("other")).unwrap();
+    // SAFETY: the arguments are the kernel's.
+    unsafe { stream.launch(&module.kernel("report_odd").unwrap(), Grid::items(1), (&odd, 1u64, &log)) }
+        .unwrap();
+    assert!(
+        matches!(log.check(&stream), Err(Error::KernelPanicked { .. })) && device.clear_panic().is_some()
+    );
+    assert!(matches!(log.check(&stream), Err(Error::Reported(errors)) if errors.entries.len() == 1));
+}
+
+#[test]
+fn a_fork_that_outlives_its_capture_writes_no_freed_memory() {
+    let device = private_host();
+    let (stream, elements) = (device.stream().unwrap(), vec![1u8; 64 << 20]);
+    let mut buffer = stream.alloc(elements.len()).unwrap();
+    for _ in 0..10 {
+        std::thread::scope(|scope| {
+            let (buffer, elements) = (&mut buffer, &elements);
+            let upload = stream.capture("cut short", |captured| {
+                let side = captured.fork()?;
+                let upload = scope.spawn(move || side.upload_into(buffer, elements));
+                while device.pinned_pool().stats().live_bytes == 0 {}
+                Ok::<_, Error>(upload)
+            });
+            let (graph, upload) = upload.unwrap();
+            drop(graph);
+            device.pinned_pool().trim().unwrap();
+            upload
+                .join()
+                .unwrap()
+                .err()
+                .inspect(|error| assert!(error.to_string().contains("is over"), "{error}"));
+        });
+        assert_eq!(device.pinned_pool().stats().live_bytes, 0);
+    }
 }

@@ -95,11 +95,13 @@ fn a_replay_does_what_the_captured_calls_would_have() {
         let (mut steps, mut places) = (Vec::new(), Vec::from_iter(0..4));
         let (mut graph, mut made) = streams[0]
             .capture("random", |main| {
-                let forks = [main.fork()?, main.fork()?];
+                let mut forks = [main.fork()?, main.fork()?];
                 let mut made: Vec<Buffer<u32>> =
                     (0..3).map(|_| main.alloc_zeroed(LEN)).collect::<Result<_>>()?;
                 places.extend(4..7);
                 for _ in 0..40 {
+                    // Enough for lanes to be reused.
+                    forks[random.usize(..2)] = main.fork()?;
                     let stream = [main, &forks[0], &forks[1]][random.usize(..3)];
                     random.shuffle(&mut places);
                     let (to, from, a) = (places[0], places[1], random.u32(1..9));

@@ -40,7 +40,7 @@ pub struct Stream {
     pub(crate) feeds_pipeline: bool,
     is_adopted: bool,
     id: u64,
-    callback_panicked: Arc<AtomicBool>,
+    pub(crate) callback_panicked: Arc<AtomicBool>,
     pool: Pool,
     device: Device,
 }
@@ -208,8 +208,11 @@ impl Stream {
     }
 
     fn after_wait(&self) -> Result<()> {
-        self.device.context.after_wait()?;
-        if self.callback_panicked.swap(false, Ordering::Relaxed) {
+        self.device.context.after_wait().and_then(|()| self.report_panic(&self.callback_panicked))
+    }
+
+    pub(crate) fn report_panic(&self, callback_panicked: &AtomicBool) -> Result<()> {
+        if callback_panicked.swap(false, Ordering::Relaxed) {
             return Err(Error::CallbackPanicked { device: self.device.name().to_owned() });
         }
         Ok(())

@@ -32,7 +32,7 @@ cases! {
                 anyhow::Ok(batch.alloc::<u8>("last", KIB).map(drop)?)
             })?;
         }
-        let stats = arena.stats();
+        let stats = arena.stats()?;
         let keys = stats.names[0];
         ensure_eq!((keys.name, keys.allocations, keys.live_bytes, keys.peak_bytes), ("keys", 4, 0, 5 * KIB as u64));
         ensure_eq!((stats.permanent_bytes, stats.peak_bytes), (2 * KIB as u64, 10 * KIB as u64));

@@ -203,6 +203,8 @@ cases! {
                 captured.synchronize(),
                 captured.download(&buffer).map(drop),
                 captured.record().map(drop),
+                captured.resize(&mut buffer, 9, 0),
+                captured.copy(&mut buffer, &captured.alloc(4)?),
                 captured.wait(&event),
                 captured.callback(|| ()),
                 captured.foreign(&buffer, |_, _| ()),

@@ -48,6 +48,15 @@ cases! {
         ensure_says(pipeline_of::<()>(&Arena::new(&stream, 0)?, 0), "the depth is 0")
     }
 
+    fn a_batch_can_outgrow_the_slots_of_earlier_ones(device: &Device) -> Result<()> {
+        let mut pipeline = pipeline_of(&Arena::new(&device.stream()?, 1 << 20)?, 4)?;
+        let sizes = [100, 100, 100, 700, 100, 1024].map(|kibibytes: usize| vec![kibibytes as u8; kibibytes << 10]);
+        for (batch, input) in pipeline.run(&sizes, |job, input| job.download(&job.input("input", input)?)).zip(&sizes) {
+            ensure!(batch.result?.as_slice()? == input);
+        }
+        Ok(())
+    }
+
     fn two_pipelines_share_one_budget(device: &Device) -> Result<()> {
         let (arena, axpy) = (Arena::new(&device.stream()?, 160 << 10)?, Axpy::new(device)?);
         let run = |a| ensure_all_right(&mut pipeline_of(&arena, 3)?, &axpy, a);

@@ -155,13 +155,16 @@ impl Arena {
     }
 
     /// Its use so far, by name. It waits for another thread's batch to be queued.
-    pub fn stats(&self) -> ArenaStats {
+    pub fn stats(&self) -> Result<ArenaStats> {
+        if let Some(barrier) = self.0.pool.driver().generation.barrier() {
+            return Err(Error::Forbidden { operation: "read an arena's statistics".to_owned(), barrier });
+        }
         let turn = self.0.state.lock();
         let mut state = turn.borrow_mut();
         if state.open == 0 {
             state.reclaim_permanents();
         }
-        self.0.stats(&state)
+        Ok(self.0.stats(&state))
     }
 
     pub(crate) fn pool(&self) -> &Pool {

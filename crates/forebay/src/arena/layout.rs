@@ -2,12 +2,15 @@
 //!
 //! A pipeline keeps *slots* at the top for what is uploaded and downloaded. Batches take them in turn, so one's
 //! upload need not wait for another's kernels. Anything can go anywhere once its own run is full: that costs
-//! overlap and not the batch.
+//! only overlap.
 
 use std::ops::Range;
 
 /// The free runs of a batch: below the slots, from its own slot up, and the slots between those.
 pub(super) type Runs = [Range<u64>; 3];
+
+/// The runs that can touch, the lower first.
+pub(super) const NEIGHBOURS: [(usize, usize); 3] = [(2, 1), (0, 2), (0, 1)];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {

@@ -169,12 +169,17 @@ impl<'a> Scope<'a> {
             ));
         }
         let len = bytes.next_multiple_of(self.budget.alignment);
-        let Some((run, addresses)) = layout::find(&state.runs, purpose, len) else {
-            let free: u64 = layout::lengths(&state.runs).sum();
-            // With fewer slots it would have fitted, so later batches get fewer.
-            if len <= free {
-                state.working_bytes =
-                    state.working_bytes.max(state.taken_bytes() - state.transfer_bytes + len);
+        let found = layout::find(&state.runs, purpose, len).or_else(|| {
+            state.join_untouched_runs();
+            layout::find(&state.runs, purpose, len)
+        });
+        let Some((run, addresses)) = found else {
+            // With other slots it would have fitted, so later batches get those.
+            let (transfers, working) = (state.transfer_bytes, state.taken_bytes() - state.transfer_bytes);
+            match purpose {
+                _ if len > layout::lengths(&state.runs).sum() => {}
+                Purpose::Transfer => state.demand.note(transfers + len, working),
+                _ => state.demand.note(transfers, working + len),
             }
             return Err(self.budget.exhausted(state, name, bytes));
         };
@@ -198,6 +203,20 @@ impl<'a> Scope<'a> {
 }
 
 impl State {
+    /// Gives up slots that this batch has not used to the free bytes just below them.
+    fn join_untouched_runs(&mut self) {
+        for (lower, upper) in layout::NEIGHBOURS {
+            let joined = self.runs[upper].clone();
+            if self.runs[lower].end == joined.start && joined == self.levels[0].runs[upper] {
+                for runs in
+                    self.levels[..self.open].iter_mut().map(|level| &mut level.runs).chain([&mut self.runs])
+                {
+                    (runs[lower].end, runs[upper].start) = (joined.end, joined.end);
+                }
+            }
+        }
+    }
+
     fn taken_bytes(&self) -> u64 {
         self.free.end - self.free.start - layout::lengths(&self.runs).sum::<u64>()
     }

@@ -3,9 +3,12 @@
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::program::Program;
 use crate::context::Context;
 use crate::driver::log_failure;
+use crate::kernel::Failure;
 use crate::memory::Block;
 use crate::order::Stamps;
 
@@ -15,12 +18,20 @@ pub(super) struct Belongings {
     pub(super) program: Program,
     /// Covers all work on the program and the memory. The next replay follows it.
     pub(super) after: Stamps,
+    /// Present if it has host kernels.
+    pub(super) failure: Option<Arc<Mutex<Arc<Failure>>>>,
     owned: Vec<Box<dyn Send + Sync>>,
 }
 
 impl Belongings {
     pub(super) fn new(context: Arc<Context>) -> Self {
-        Self { context, program: Program::default(), after: Stamps::default(), owned: Vec::new() }
+        Self {
+            context,
+            program: Program::default(),
+            after: Stamps::default(),
+            failure: None,
+            owned: Vec::new(),
+        }
     }
 
     pub(super) fn keep(&mut self, owned: impl Send + Sync + 'static) {

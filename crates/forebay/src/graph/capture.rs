@@ -1,6 +1,6 @@
 //! Listing a stream's work instead of queuing it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -10,12 +10,16 @@ use super::belongings::Belongings;
 use super::held::Held;
 use super::program::Step;
 use super::temporaries::Temporaries;
-use crate::memory::Use;
+use crate::kernel::Failure;
+use crate::memory::{Block, Use};
 use crate::monitor::Label;
 use crate::order::{Access, Stamp, Stamps, Usage};
 use crate::queue::{Call, with_homes};
 use crate::slots::Slot;
 use crate::{Address, Buffer, Error, Pod, Pool, Result, Stream};
+
+/// With this many lanes, a fork goes on from a dropped one. More would seldom run at once.
+const WIDEST: usize = 32;
 
 /// A stream's part in a capture. Stamps here are a lane's index and one more than a step's.
 pub(crate) struct Lane {
@@ -26,6 +30,8 @@ pub(crate) struct Lane {
 
 struct Capture {
     lanes: Vec<LaneState>,
+    /// Those whose streams have been dropped, oldest first.
+    spare_lanes: VecDeque<Slot>,
     streams: usize,
     /// The uses so far of each block, or of each chunk of temporaries. Their bytes are addresses.
     shadows: HashMap<Address, Usage>,
@@ -89,8 +95,12 @@ impl Lane {
 
     pub(crate) fn fork(&self) -> Result<Lane> {
         let mut capture = self.lock()?;
-        capture.lanes.push(LaneState::default());
-        Ok(Lane { capture: Arc::clone(&self.capture), index: capture.lanes.len() as Slot - 1 })
+        let is_wide = capture.lanes.len() >= WIDEST;
+        let index = capture.spare_lanes.pop_front_if(|_| is_wide).unwrap_or_else(|| {
+            capture.lanes.push(LaneState::default());
+            capture.lanes.len() as Slot - 1
+        });
+        Ok(Lane { capture: Arc::clone(&self.capture), index })
     }
 
     pub(crate) fn follow(lane: Option<&Lane>, other: Option<&Lane>) -> Result<()> {
@@ -117,6 +127,13 @@ impl Lane {
             return Err(Error::NotCapturable { operation: label.operation, reason });
         }
         let (mut capture, mut stamps) = (self.lock()?, Stamps::default());
+        let is_unwritten =
+            |used: &Use<'_>| capture.held.get(&used.span.block.address).is_some_and(|held| held.is_unwritten);
+        if with_homes(uses).any(|(used, _)| !used.writes && is_unwritten(used)) {
+            let reason =
+                "it reads a buffer that the graph allocates and has not written; allocate inputs outside";
+            return Err(Error::NotCapturable { operation: label.operation, reason });
+        }
         for (used, _) in with_homes(uses) {
             let held = capture.held.entry(used.span.block.address);
             held.and_modify(|held| held.add(used)).or_insert_with(|| Held::new(used, label.to_string()));
@@ -148,13 +165,20 @@ impl Lane {
         self.lock().map(|mut capture| capture.belongings.keep(owned))
     }
 
-    /// Pinned memory that the host may fill now, and that stays as it is for as long as the graph.
-    pub(crate) fn stage(&self, stream: &Stream, bytes: u64) -> Result<Address> {
+    /// Pinned memory that the host may fill now, and that stays as it is for as long as the graph. The caller
+    /// shares it, because the capture may end meanwhile.
+    pub(crate) fn stage(&self, stream: &Stream, bytes: u64) -> Result<Arc<Block>> {
         let stage =
             Buffer::<u8>::allocate(stream.device().pinned_pool().shard(&stream.timeline), bytes as usize)?;
         stage.view().span.write().wait_on_host()?;
-        let address = stage.address();
-        self.lock().map(|mut capture| capture.belongings.adopt(stage.into_block())).map(|()| address)
+        let stage = Arc::new(stage.into_block());
+        self.keep(Arc::clone(&stage)).map(|()| stage)
+    }
+
+    /// Where the graph's host kernels look for the [`Failure`] of the stream that is replaying them.
+    pub(crate) fn failure_of_replay(&self, stream: &Stream) -> Result<Arc<Mutex<Arc<Failure>>>> {
+        let first = || Arc::new(Mutex::new(Arc::clone(&stream.failure)));
+        self.lock().map(|mut capture| Arc::clone(capture.belongings.failure.get_or_insert_with(first)))
     }
 
     #[cold]
@@ -190,10 +214,18 @@ impl Lane {
         stream.device().context.order_after(&stream.timeline, &capture.belongings.after)?;
         let buffer: Buffer<T> = stream.lend(address, bytes, shard.kind, shard.is_shared, chunk)?;
         // Other temporaries may have had this memory, so each replay may write all of it.
-        capture
-            .held
-            .insert(address, Held::new(&buffer.view().span.write(), format!("allocate {bytes} bytes")));
+        let held = Held::new(&buffer.view().span.write(), format!("allocate {bytes} bytes"));
+        capture.held.insert(address, Held { is_unwritten: true, ..held });
         Ok(buffer)
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        // In a forked child or a callback, the lock's holder may never let go.
+        if let Some(capture) = self.capture.try_lock().as_mut().and_then(|capture| capture.as_mut()) {
+            capture.spare_lanes.push_back(self.index);
+        }
     }
 }
 
@@ -237,6 +269,7 @@ impl Stream {
         self.permit_now(OPERATION)?;
         let ending = Ending(Arc::new(Mutex::new(Some(Capture {
             lanes: vec![LaneState { stream: Some(0), ..LaneState::default() }],
+            spare_lanes: VecDeque::new(),
             streams: 1,
             shadows: HashMap::new(),
             held: BTreeMap::new(),

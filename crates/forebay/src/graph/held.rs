@@ -13,6 +13,8 @@ pub(super) struct Held {
     /// Covers every byte that the graph uses.
     pub(super) addresses: Range<u64>,
     pub(super) writes: bool,
+    /// Allocated in the capture, and not yet written there.
+    pub(super) is_unwritten: bool,
     /// What used it first, for errors.
     pub(super) first_use: String,
     /// The last replay that was lent it.
@@ -27,6 +29,7 @@ impl Held {
             keeper: block.usage.keeper(),
             addresses: used.addresses(),
             writes: used.writes,
+            is_unwritten: false,
             first_use,
             lent_in: 0,
         }
@@ -36,6 +39,7 @@ impl Held {
         let Range { start, end } = used.addresses();
         self.addresses = self.addresses.start.min(start)..self.addresses.end.max(end);
         self.writes |= used.writes;
+        self.is_unwritten &= !used.writes;
     }
 
     #[inline]

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::Arc;
 
 use forebay_hal::Backend;
 
@@ -84,6 +85,9 @@ impl Stream {
             return self.permit_now(OPERATION);
         }
         self.driver().require_same(OPERATION, &graph.belongings.context.driver)?;
+        if let Some(failure) = &graph.belongings.failure {
+            *failure.lock() = Arc::clone(&self.failure);
+        }
         if graph.borrow(uses)? {
             self.launch_graph(&graph.name, &mut graph.belongings, uses)
         } else {

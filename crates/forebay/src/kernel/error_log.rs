@@ -93,12 +93,18 @@ impl ErrorLog {
     }
 
     pub(crate) fn take_fetched(&mut self) -> Result<()> {
-        let (&[low, high, ..], entries) = self.fetched.as_slice()?.split_first().expect("there is a header");
+        // A host kernel's panic fails `as_slice`, and must not cost the entries.
+        let fetched = self.fetched.view().span;
+        fetched.read().wait_on_host()?;
+        // SAFETY: the copy has completed, and the log is borrowed exclusively.
+        let rows: &[[u32; 4]] = unsafe { fetched.on_host(false)?.as_ref() };
+        let (&[low, high, ..], entries) = rows.split_first().expect("there is a header");
         let count = u64::from(high) << 32 | u64::from(low);
         let kept = &entries[..count.min(entries.len() as u64) as usize];
         kept.iter().for_each(|&[code, a, b, c]| self.on_host.report(code, [a, b, c]));
-        let mut errors = std::mem::take(&mut *self.on_host.errors.lock());
-        errors.overflow += count - kept.len() as u64;
+        self.on_host.errors.lock().overflow += count - kept.len() as u64;
+        fetched.block.home().map_or(Ok(()), |home| home.context.failure.check())?;
+        let errors = std::mem::take(&mut *self.on_host.errors.lock());
         if errors.entries.is_empty() && errors.overflow == 0 {
             Ok(())
         } else {

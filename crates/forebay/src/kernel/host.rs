@@ -66,13 +66,12 @@ struct HostKernel {
     name: String,
     items: Items,
     helpers: Option<Arc<ThreadPool>>,
-    failure: Arc<Failure>,
     /// Each item is given to one call.
     body: Box<dyn Fn(Range<usize>) + Send + Sync>,
 }
 
 impl HostKernel {
-    fn run(&self) {
+    fn run(&self, failure: &Failure) {
         let Items { count, threads } = self.items;
         let threads =
             self.helpers.as_ref().map_or(1, |helpers| threads.min(helpers.current_num_threads() + 1));
@@ -82,7 +81,8 @@ impl HostKernel {
         let claimed = || {
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&part| part < parts)
         };
-        let work = || self.guard(|| claimed().for_each(|part| (self.body)(start(part)..start(part + 1))));
+        let work =
+            || self.guard(failure, || claimed().for_each(|part| (self.body)(start(part)..start(part + 1))));
         let Some(helpers) = &self.helpers else { return work() };
         helpers.in_place_scope(|scope| {
             (1..threads.min(parts)).for_each(|_| scope.spawn(|_| work()));
@@ -90,12 +90,12 @@ impl HostKernel {
         });
     }
 
-    fn guard(&self, work: impl FnOnce()) {
+    fn guard(&self, failure: &Failure, work: impl FnOnce()) {
         as_callback(|| {
             let Err(panic) = catch_unwind(AssertUnwindSafe(work)) else { return };
             let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
             let message = text.unwrap_or("no message").to_owned();
-            self.failure.set(Error::KernelPanicked { kernel: self.name.clone(), message });
+            failure.set(Error::KernelPanicked { kernel: self.name.clone(), message });
         });
     }
 }
@@ -147,28 +147,28 @@ impl Stream {
         }
         let helpers =
             (items.threads.min(items.count) > 1).then(|| self.device().context.host_threads.get()).flatten();
-        let kernel = Arc::new(HostKernel {
-            name: name.to_owned(),
-            items,
-            helpers,
-            failure: Arc::clone(&self.failure),
-            body,
-        });
+        let kernel = Arc::new(HostKernel { name: name.to_owned(), items, helpers, body });
         let label = Label::over(Activity::Kernel, OPERATION, name, uses);
+        let (own, of_replay) = (
+            Arc::clone(&self.failure),
+            self.lane.as_ref().map(|lane| lane.failure_of_replay(self)).transpose()?,
+        );
+        self.forgo_native_graph();
         self.enqueue(label, uses, move |backend, stream| {
             let kernel = Arc::clone(&kernel);
+            let failure =
+                of_replay.as_ref().map_or_else(|| Arc::clone(&own), |failure| Arc::clone(&failure.lock()));
             // SAFETY: the stream is live. Neither the kernel nor its drop unwinds or reaches the back end.
             unsafe {
                 backend.callback(
                     stream,
                     Box::new(move || {
-                        kernel.run();
+                        kernel.run(&failure);
                         as_callback(|| _ = catch_unwind(AssertUnwindSafe(|| drop(kernel))));
                     }),
                 )
             }
         })?;
-        self.forgo_native_graph();
         self.finish_if_debugging(label)
     }
 }

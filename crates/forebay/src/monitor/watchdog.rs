@@ -16,7 +16,7 @@ impl Device {
     /// Limits how long one operation may run while the host waits or polls, or lifts the limit.
     ///
     /// A wait or query that finds one running for longer returns [`Error::Stuck`] with its name, and poisons the
-    /// device: every later call fails, and no memory is reused or given back. It sees the work that is
+    /// device: nothing more can be queued, and no memory is given back. It sees the work that is
     /// queued from now on, at the price of two events an operation.
     pub fn set_watchdog(&self, timeout: Option<Duration>) {
         let monitor = &self.context.driver.monitor;

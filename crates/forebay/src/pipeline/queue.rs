@@ -3,6 +3,7 @@ use std::collections::VecDeque;
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::Job;
 use crate::kernel::Failure;
@@ -79,6 +80,7 @@ struct UnderWay<R, E> {
     end: Result<Stamps>,
     log: Option<ErrorLog>,
     failure: Arc<Failure>,
+    callback_panicked: Arc<AtomicBool>,
     dump: Dump,
 }
 
@@ -93,8 +95,8 @@ impl<R, E: From<Error> + Display> Pipeline<R, E> {
             return Err(Error::invalid("create a pipeline", problem));
         }
         let device = Device::over(Arc::clone(arena.pool().context()));
-        let (mut upload, compute, download) = (device.stream()?, device.stream()?, device.stream()?);
-        upload.feeds_pipeline = true;
+        let (mut upload, mut compute, download) = (device.stream()?, device.stream()?, device.stream()?);
+        (upload.feeds_pipeline, compute.failure) = (true, Arc::default());
         let spare_logs =
             (0..=options.depth).map(|_| ErrorLog::new(&compute, ERRORS_KEPT)).collect::<Result<_>>()?;
         Ok(Self {
@@ -148,7 +150,8 @@ impl<R, E: From<Error> + Display> Pipeline<R, E> {
 
     /// Waits for the oldest batch under way, if there is one.
     pub fn wait(&mut self) -> Option<Finished<R, E>> {
-        let UnderWay { index, result, end, log, failure, mut dump } = self.under_way.pop_front()?;
+        let UnderWay { index, result, end, log, failure, callback_panicked, mut dump } =
+            self.under_way.pop_front()?;
         let ended = self.synchronize(&end);
         let reported = log.filter(|_| ended.is_ok()).map_or(Ok(()), |mut log| {
             let reported = log.take_fetched();
@@ -157,7 +160,8 @@ impl<R, E: From<Error> + Display> Pipeline<R, E> {
         });
         // What went wrong in its kernels may be why its closure failed.
         let result = failure
-            .check()
+            .close(&self.arena.pool().context().failure)
+            .and(self.compute.report_panic(&callback_panicked))
             .and(reported)
             .map_err(E::from)
             .and(result)
@@ -186,9 +190,16 @@ impl<R, E: From<Error> + Display> Pipeline<R, E> {
     }
 
     fn queue(&mut self, work: impl FnOnce(&Job<'_>) -> Result<R, E>) -> UnderWay<R, E> {
-        let (index, failure) = (self.submitted, Arc::<Failure>::default());
+        let (index, failure, context) =
+            (self.submitted, Arc::<Failure>::default(), self.arena.pool().context());
+        // If the last closure panicked, its batch never got under way.
+        if self.under_way.back().is_none_or(|last| !Arc::ptr_eq(&last.failure, &self.compute.failure)) {
+            self.compute.failure.close(&context.failure).unwrap_or_else(|error| context.failure.set(error));
+        }
         self.submitted += 1;
-        self.compute.failure = Arc::clone(&failure);
+        let callback_panicked = Arc::<AtomicBool>::default();
+        (self.compute.failure, self.compute.callback_panicked) =
+            (Arc::clone(&failure), Arc::clone(&callback_panicked));
         let (dump, uses_log) = (RefCell::new(Dump::new()), Cell::new(false));
         let mut log = self.spare_logs.pop().map_or_else(|| ErrorLog::new(&self.compute, ERRORS_KEPT), Ok);
         let Self { arena, options, upload, compute, download, .. } = &*self;
@@ -209,7 +220,19 @@ impl<R, E: From<Error> + Display> Pipeline<R, E> {
             }
             log => log.ok(),
         };
-        UnderWay { index, result, end, log, failure, dump: dump.into_inner() }
+        UnderWay { index, result, end, log, failure, callback_panicked, dump: dump.into_inner() }
+    }
+}
+
+impl<R, E> Drop for Pipeline<R, E> {
+    /// An abandoned batch may have written buffers that outlive it, so its panic goes to the device.
+    fn drop(&mut self) {
+        let context = self.arena.pool().context();
+        if !context.driver.generation.is_parent() {
+            let all = self.under_way.iter().map(|batch| &batch.failure).chain([&self.compute.failure]);
+            all.filter_map(|failure| failure.close(&context.failure).err())
+                .for_each(|error| context.failure.set(error));
+        }
     }
 }
 

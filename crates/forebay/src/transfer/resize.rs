@@ -7,6 +7,7 @@ impl Stream {
     /// Changes the length, keeps the elements that fit, and sets new ones to `value`. The buffer stays in
     /// its pool, which must have room for the old and the new at once. On failure it is unchanged.
     pub fn resize<T: Pod>(&self, buffer: &mut Buffer<T>, len: usize, value: T) -> Result<()> {
+        self.permit_now("resize")?;
         if len != buffer.len() {
             let (mut resized, kept) =
                 (Buffer::allocate(self.shard_of("resize", buffer)?, len)?, len.min(buffer.len()));
@@ -29,6 +30,7 @@ impl Stream {
 
     /// Moves the elements into `pool`, which may be of any space and device. On failure the buffer is unchanged.
     pub fn move_to<T: Pod>(&self, buffer: &mut Buffer<T>, pool: &Pool) -> Result<()> {
+        self.permit_now("move a buffer")?;
         let is_remote = !std::ptr::eq(pool.driver(), self.driver());
         let remote = is_remote.then(|| Device::over(pool.context().clone()).stream()).transpose()?;
         let mut moved = pool.alloc(remote.as_ref().unwrap_or(self), buffer.len())?;

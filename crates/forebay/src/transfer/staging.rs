@@ -9,6 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::driver::{Driver, log_failure};
+use crate::memory::Block;
 use crate::order::Timeline;
 use crate::{Address, MemoryKind, Result, Stream};
 
@@ -52,8 +53,9 @@ struct Pending {
 pub(super) struct Stage<'a> {
     pub(super) address: Address,
     pub(super) bytes: u64,
-    /// `None` if it belongs to a graph.
+    /// It goes back to a shelf, or else is a graph's.
     class: Option<usize>,
+    _kept: Option<Arc<Block>>,
     stream: &'a Stream,
 }
 
@@ -93,12 +95,8 @@ impl Stream {
     /// A stage of at least `bytes`, or else the largest. It may wait for one.
     pub(super) fn stage(&self, bytes: u64) -> Result<Stage<'_>> {
         if let Some(lane) = &self.lane {
-            return lane.stage(self, bytes).map(|address| Stage {
-                address,
-                bytes,
-                class: None,
-                stream: self,
-            });
+            let kept = lane.stage(self, bytes)?;
+            return Ok(Stage { address: kept.address, bytes, class: None, _kept: Some(kept), stream: self });
         }
         loop {
             match self.look_for_stage(bytes)? {
@@ -119,7 +117,9 @@ impl Stream {
     fn look_for_stage(&self, bytes: u64) -> Result<Result<Stage<'_>, Option<Pending>>> {
         let index = CLASSES.iter().position(|class| bytes <= class.bytes).unwrap_or(CLASSES.len() - 1);
         let (class, mut shelf) = (&CLASSES[index], self.device().context.staging.shelves[index].lock());
-        let stage = |address| Ok(Ok(Stage { address, bytes: class.bytes, class: Some(index), stream: self }));
+        let stage = |address| {
+            Ok(Ok(Stage { address, bytes: class.bytes, class: Some(index), _kept: None, stream: self }))
+        };
         if let Some(address) =
             shelf.take_ready().map_or_else(|| shelf.take_after_polling(), |address| Ok(Some(address)))?
         {
