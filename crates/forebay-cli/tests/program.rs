@@ -34,17 +34,19 @@ fn counts(report: &Value) -> [u64; 3] {
 }
 
 #[test]
-fn devices_lists_the_host_and_accounts_for_cuda() {
+fn devices_lists_the_host_and_accounts_for_cuda_and_hip() {
     let report = json(&["devices"]);
     assert!(report["devices"].as_array().unwrap().iter().any(|device| device["name"] == "host"));
-    assert!(report.to_string().contains("cuda"));
+    assert!(report.to_string().contains("cuda") && report.to_string().contains("hip"));
 }
 
 #[test]
 fn a_named_device_never_falls_back() {
-    assert!(error(&["selftest", "--backend", "cuda:99"]).contains("cuda:99 is not available"));
+    for name in ["cuda:99", "hip:99"] {
+        assert!(error(&["selftest", "--backend", name]).contains(&format!("{name} is not available")));
+    }
     for name in ["tpu", "host:0", "cuda:-1", ""] {
-        assert!(error(&["devices", "--backend", name]).contains("names are cuda:N, host"), "{name}");
+        assert!(error(&["devices", "--backend", name]).contains("names are cuda:N, hip:N, host"), "{name}");
     }
 }
 

@@ -1,4 +1,5 @@
 // Forebay's built-in kernels. After a change, run tools/generate_ptx.py.
+// They also run on wavefronts of 64, so none may rely on 32 threads being in step.
 
 typedef unsigned int u32;
 typedef unsigned long long u64;
@@ -7,7 +8,11 @@ typedef unsigned long long u64;
 __device__ u32 nonzero_lanes(u32 bits, u64 width) {
   if (width == 4) return bits != 0;
   if (width == 2) return (bits << 16 != 0) + (bits >> 16 != 0);
+#ifdef __HIP__
+  return (bits << 24 != 0) + ((bits & 0xFF00) != 0) + ((bits & 0xFF0000) != 0) + (bits >> 24 != 0);
+#else
   return __popc(__vcmpne4(bits, 0)) / 8;
+#endif
 }
 
 // Adds to `counter` the number of `width`-byte elements that differ from the one repeated in `word`.
@@ -33,7 +38,17 @@ extern "C" __global__ void count_differences(u64* counter, const unsigned char* 
   if (found) atomicAdd(counter, found);
 }
 
-// Shaped copies. The structures below are mirrored in src/cuda/geometry.rs.
+#ifdef __HIP__
+// Sets `count` elements of two or four bytes to the one repeated in `word`.
+extern "C" __global__ void fill_elements(void* to, u64 count, u64 word, u64 width) {
+  for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < count; i += gridDim.x * (u64)blockDim.x) {
+    if (width == 4) ((u32*)to)[i] = word;
+    else ((unsigned short*)to)[i] = word;
+  }
+}
+#endif
+
+// Shaped copies. The structures below are mirrored in src/gpu/geometry.rs.
 
 const u32 THREADS = 256, MOST_AXES = 16, TILE_BYTES = 16384, MOST_TILE_UNITS = 4096;
 
@@ -167,7 +182,7 @@ __device__ uint4 realign(uint4 low, uint4 high, u32 skew) {
           __funnelshift_r(low.z, low.w, bits), __funnelshift_r(low.w, high.x, bits)};
 }
 
-// Each warp copies one piece, in aligned vectors whatever the two alignments.
+// Each group of 32 threads copies one piece, in aligned vectors whatever the two alignments.
 KERNEL copy_pieces(const u64* table, u64 count) {
   constexpr u32 WARPS = THREADS / 32, WORDS = sizeof(Piece) / 8;
   // The table is in host memory, so a block fetches its entries in one go.

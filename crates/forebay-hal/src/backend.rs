@@ -35,13 +35,22 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
     /// Waits for all work on the device, including work that others queued.
     fn synchronize_device(&self) -> Result<()>;
 
-    /// Allocates a chunk of any kind but pageable.
-    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Address>;
+    /// Allocates a chunk of any kind but pageable, with a coherence that [`is_coherent`](Self::is_coherent)
+    /// allows, or else the driver's default.
+    fn allocate(&self, kind: MemoryKind, coherence: Option<Coherence>, bytes: u64) -> Result<Address>;
     /// Frees a whole chunk. May wait for the whole device.
     unsafe fn free(&self, kind: MemoryKind, chunk: Address, bytes: u64) -> Result<()>;
-    /// Whether chunks of `kind` are at least this coherent.
+    /// Whether [`allocate`](Self::allocate) can give chunks of `kind` that are at least this coherent.
     fn is_coherent(&self, kind: MemoryKind, coherence: Coherence) -> bool {
-        coherence == Coherence::Coarse || kind != MemoryKind::Device || self.properties().shares_host_memory
+        coherence == Coherence::Coarse || self.is_always_fine(kind)
+    }
+    /// Whether all memory of `kind` has fine coherence, pages and other allocators' chunks included.
+    fn is_always_fine(&self, kind: MemoryKind) -> bool {
+        kind != MemoryKind::Device || self.properties().shares_host_memory
+    }
+    /// Whether [`register`](Self::register) can work. May wait for the whole device.
+    fn can_register(&self) -> bool {
+        true
     }
     /// Pins writable host memory that overlaps nothing pinned. The device addresses it as the host does.
     unsafe fn register(&self, start: Address, bytes: u64) -> Result<()>;
@@ -72,6 +81,10 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
     /// Present if the driver has graphs of its own.
     fn graphs(&self) -> Option<&dyn Graphs> {
         None
+    }
+    /// Whether [`set_profiling`](Self::set_profiling) can work.
+    fn has_profiler_control(&self) -> bool {
+        false
     }
     /// Starts or stops the collection of the vendor's profiler, if one is attached.
     fn set_profiling(&self, _is_on: bool) -> Result<()> {
@@ -160,7 +173,7 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
     /// For benchmarks: the time that the driver's own call takes to allocate pinned memory.
     fn time_native_pinning(&self, bytes: u64) -> Result<Duration> {
         let start = std::time::Instant::now();
-        let (chunk, time) = (self.allocate(MemoryKind::Pinned, bytes)?, start.elapsed());
+        let (chunk, time) = (self.allocate(MemoryKind::Pinned, None, bytes)?, start.elapsed());
         // SAFETY: the chunk is new and unused.
         unsafe { self.free(MemoryKind::Pinned, chunk, bytes) }.map(|()| time)
     }

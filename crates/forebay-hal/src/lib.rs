@@ -1,4 +1,4 @@
-//! The [`Backend`] trait, and its implementations for CUDA and the host.
+//! The [`Backend`] trait, and its implementations for CUDA, HIP and the host.
 //!
 //! A back end translates calls and decides nothing. Validation, ordering and pooling live above it,
 //! in the `forebay` crate.
@@ -8,8 +8,12 @@ pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
 mod error;
+#[cfg(any(feature = "cuda", feature = "hip"))]
+mod gpu;
 mod graph;
 mod handles;
+#[cfg(feature = "hip")]
+pub mod hip;
 pub mod host;
 mod kernel;
 mod memory;
@@ -48,5 +52,7 @@ pub struct Family {
 pub const FAMILIES: &[Family] = &[
     #[cfg(feature = "cuda")]
     cuda::FAMILY,
+    #[cfg(feature = "hip")]
+    hip::FAMILY,
     host::FAMILY,
 ];

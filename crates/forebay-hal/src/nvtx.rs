@@ -1,9 +1,11 @@
-//! Named ranges for a profiler that has attached itself to the process, as Nsight does.
+//! Named ranges for a profiler that has attached itself to the process, as Nsight and rocprofv3 do.
 //!
 //! NVTX is a protocol and no library. A tool names itself in an environment variable, is handed tables
 //! of empty function slots, and fills in those that it serves.
 
 use std::ffi::{CString, c_char, c_int, c_uint, c_void};
+use std::marker::PhantomData;
+use std::mem::transmute;
 use std::ptr;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -15,6 +17,8 @@ const ROW: usize = 17;
 const RANGE_PUSH: usize = 9;
 const RANGE_POP: usize = 11;
 
+pub(crate) type Push = unsafe extern "system" fn(*const c_char) -> c_int;
+pub(crate) type Pop = unsafe extern "system" fn() -> c_int;
 type Slot = AtomicPtr<c_void>;
 type Initialise = unsafe extern "system" fn(unsafe extern "system" fn(u32) -> *const c_void) -> c_int;
 
@@ -61,8 +65,19 @@ extern "system" fn export_table(id: u32) -> *const c_void {
     }
 }
 
-/// Whether a tool is listening.
+/// Whether a tool is listening, by NVTX or by roctx.
 pub fn is_attached() -> bool {
+    is_nvtx_attached() || roctx().is_some()
+}
+
+fn roctx() -> Option<(Push, Pop)> {
+    #[cfg(feature = "hip")]
+    return *crate::hip::roctx::RANGES;
+    #[cfg(not(feature = "hip"))]
+    None
+}
+
+fn is_nvtx_attached() -> bool {
     static IS_ATTACHED: LazyLock<bool> = LazyLock::new(|| {
         let Some(path) = std::env::var_os("NVTX_INJECTION64_PATH") else { return false };
         // SAFETY: the variable names an NVTX tool, whose entry has this type. It stays loaded for good.
@@ -76,25 +91,35 @@ pub fn is_attached() -> bool {
     *IS_ATTACHED
 }
 
+fn nvtx() -> Option<(Push, Pop)> {
+    let slot = |id: usize| Some(SLOTS[0][id].load(Ordering::Relaxed)).filter(|slot| !slot.is_null());
+    let (push, pop) = is_nvtx_attached().then(|| slot(RANGE_PUSH).zip(slot(RANGE_POP)))??;
+    // SAFETY: the tool stored `nvtxRangePushA` and `nvtxRangePop` there.
+    Some(unsafe { (transmute::<*mut c_void, Push>(push), transmute::<*mut c_void, Pop>(pop)) })
+}
+
 /// A range of this thread's time, which ends when it is dropped.
-pub struct Range(*mut c_void);
+pub struct Range([Option<Pop>; 2], PhantomData<*const ()>);
 
 impl Range {
     /// `None` if no tool wants it.
     pub fn begin(name: &str) -> Option<Range> {
-        let slot = |id: usize| Some(SLOTS[0][id].load(Ordering::Relaxed)).filter(|slot| !slot.is_null());
-        let (push, pop) = is_attached().then(|| slot(RANGE_PUSH).zip(slot(RANGE_POP)))??;
-        let name = CString::new(name.replace('\0', " ")).unwrap_or_default();
-        type Push = unsafe extern "system" fn(*const c_char) -> c_int;
-        // SAFETY: the tool stored `nvtxRangePushA` there.
-        unsafe { std::mem::transmute::<*mut c_void, Push>(push)(name.as_ptr()) };
-        Some(Range(pop))
+        let tools = [nvtx(), roctx()];
+        tools.iter().any(Option::is_some).then(|| {
+            let name = CString::new(name.replace('\0', " ")).unwrap_or_default();
+            let begin = |(push, pop): (Push, Pop)| {
+                // SAFETY: it takes any string, and copies it.
+                unsafe { push(name.as_ptr()) };
+                pop
+            };
+            Range(tools.map(|tool| tool.map(begin)), PhantomData)
+        })
     }
 }
 
 impl Drop for Range {
     fn drop(&mut self) {
-        // SAFETY: the tool stored `nvtxRangePop` there.
-        unsafe { std::mem::transmute::<*mut c_void, unsafe extern "system" fn() -> c_int>(self.0)() };
+        // SAFETY: each ends the range that `begin` pushed on this thread.
+        self.0.iter().flatten().for_each(|pop| _ = unsafe { pop() });
     }
 }

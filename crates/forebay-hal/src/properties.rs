@@ -3,12 +3,14 @@
 pub struct Properties {
     /// The maker's name for the hardware.
     pub model: String,
-    /// The architecture, such as `sm_90` or `x86_64`.
+    /// The architecture, such as `sm_90`, `gfx942:sramecc+:xnack-` or `x86_64`.
     pub architecture: String,
     /// The driver and its version.
     pub driver: String,
     /// Multiprocessors on a GPU; threads that the process may use on the host.
     pub compute_units: u32,
+    /// Threads in a warp or wavefront: 32 or 64 on a GPU, and 1 where none run in step.
+    pub warp_threads: u32,
     /// Bytes of memory.
     pub total_memory: u64,
     /// Every chunk begins at a multiple of this many bytes.

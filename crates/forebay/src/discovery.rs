@@ -63,7 +63,7 @@ impl Device {
         listing
     }
 
-    /// Opens `host`, `cuda:N`, or `cuda` for `cuda:0`. It never falls back to another device.
+    /// Opens `host`, `cuda:N` or `hip:N`, where `:0` may be left out. It never falls back to another device.
     pub fn open(name: &str) -> Result<Device> {
         let (family, index) = parse(name).ok_or_else(|| {
             let form =

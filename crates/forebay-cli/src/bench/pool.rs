@@ -96,7 +96,7 @@ impl Allocator for Driver<'_> {
     type Block = Address;
 
     fn allocate(&mut self, step: Step) -> Result<Address> {
-        Ok(self.0.backend().allocate(MemoryKind::Device, step.bytes)?)
+        Ok(self.0.backend().allocate(MemoryKind::Device, None, step.bytes)?)
     }
 
     fn free(&mut self, step: Step, chunk: Address) -> Result<()> {

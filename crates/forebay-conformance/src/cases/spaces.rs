@@ -26,7 +26,7 @@ unsafe impl ChunkSource for Lender {
 
     fn allocate(&self, bytes: u64) -> std::io::Result<Address> {
         self.1.fetch_add(bytes, Ordering::Relaxed);
-        self.0.allocate(MemoryKind::Device, bytes).map_err(std::io::Error::other)
+        self.0.allocate(MemoryKind::Device, None, bytes).map_err(std::io::Error::other)
     }
 
     unsafe fn free(&self, chunk: Address, bytes: u64) {

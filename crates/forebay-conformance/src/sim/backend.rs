@@ -99,7 +99,7 @@ unsafe impl Backend for Sim {
         })
     }
 
-    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Address> {
+    fn allocate(&self, kind: MemoryKind, _: Option<forebay::Coherence>, bytes: u64) -> Result<Address> {
         if kind == MemoryKind::Device {
             return self.obtain("allocate", bytes, |memory| {
                 Ok(Address(memory.allocate(bytes, self.properties.chunk_alignment)))

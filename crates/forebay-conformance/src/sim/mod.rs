@@ -77,6 +77,7 @@ impl Sim {
             architecture: "none".to_owned(),
             driver: format!("seed {}", options.seed),
             compute_units: 1,
+            warp_threads: 1,
             total_memory: options.memory,
             chunk_alignment: 256,
             page_granule: options.granule,

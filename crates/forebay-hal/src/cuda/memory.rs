@@ -1,30 +1,44 @@
-//! Pinned host memory.
+//! CUDA's memory, whose coherence is fixed for each kind.
 
 use std::ffi::c_int;
 
-use super::api::{self, Api, attribute, output};
+use super::Cuda;
+use super::api::attribute;
 use crate::cpu::HostChunks;
-use crate::{Address, Error, Result};
+use crate::gpu::table::output;
+use crate::gpu::{Memory, Vendor, api};
+use crate::{Address, Coherence, Error, MemoryKind, Result};
 
-pub(super) struct Pinning {
+pub(crate) struct CudaMemory {
     /// Whether the device sees registered memory at the host's addresses. If so, registering huge pages
     /// that many threads have faulted in is far quicker than the driver's own allocation.
     can_register: bool,
     chunks: HostChunks,
 }
 
-impl Pinning {
-    pub(super) fn of(api: &Api, device: c_int) -> Result<Self> {
-        // SAFETY: `device` came from the driver.
-        let answer = output(|value| unsafe {
-            api.device_attribute(value, attribute::CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, device)
-        });
-        Ok(Self { can_register: answer? != 0, chunks: HostChunks::default() })
+impl Memory<Cuda> for CudaMemory {
+    const ALWAYS_FINE: &[MemoryKind] = &[MemoryKind::Pinned, MemoryKind::Managed, MemoryKind::Pageable];
+
+    fn of(api: &Cuda, device: c_int) -> Result<Self> {
+        let can_register = api.attribute(device, attribute::CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM)? != 0;
+        Ok(Self { can_register, chunks: HostChunks::default() })
     }
 
-    /// # Safety
-    /// A context is current.
-    pub(super) unsafe fn allocate(&self, api: &Api, bytes: u64) -> Result<Address> {
+    fn has_fine_device_memory(&self) -> bool {
+        false
+    }
+
+    unsafe fn allocate_device(&self, api: &Cuda, _: Option<Coherence>, bytes: u64) -> Result<Address> {
+        // SAFETY: the caller's promise.
+        output(|chunk| unsafe { api.allocate(chunk, bytes as usize) }).map(Address)
+    }
+
+    /// Managed memory is fine, which is at least what anyone asks for.
+    unsafe fn mark_managed(&self, _: &Cuda, _: Option<Coherence>, _: Address, _: u64) -> Result<()> {
+        Ok(())
+    }
+
+    unsafe fn allocate_pinned(&self, api: &Cuda, _: Option<Coherence>, bytes: u64) -> Result<Address> {
         // SAFETY: the caller's promise; a new chunk is writable and not yet pinned.
         unsafe {
             if !self.can_register {
@@ -38,9 +52,7 @@ impl Pinning {
         }
     }
 
-    /// # Safety
-    /// A context is current, and `chunk` came from [`allocate`](Self::allocate) and is no longer used.
-    pub(super) unsafe fn free(&self, api: &Api, chunk: Address) -> Result<()> {
+    unsafe fn free_pinned(&self, api: &Cuda, chunk: Address) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
             if !self.can_register {
@@ -51,9 +63,7 @@ impl Pinning {
         }
     }
 
-    /// # Safety
-    /// As [`Backend::register`](crate::Backend::register), with a context current.
-    pub(super) unsafe fn register(&self, api: &Api, start: Address, bytes: u64) -> Result<()> {
+    unsafe fn register(&self, api: &Cuda, start: Address, bytes: u64) -> Result<()> {
         if !self.can_register {
             return Err(Error::failed(
                 "cuMemHostRegister",

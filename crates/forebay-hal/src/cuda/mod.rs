@@ -1,478 +1,281 @@
 //! NVIDIA GPUs, through the driver alone (12.0 or later).
 
 mod api;
-mod builtin;
-mod context;
-mod device;
-mod events;
-mod geometry;
-mod graphs;
 mod memory;
-mod modules;
+mod newer;
 mod nvrtc;
-mod pages;
-mod streams;
 
-use std::ffi::c_void;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::ffi::{c_int, c_uint};
+use std::ops::Deref;
+use std::sync::{LazyLock, OnceLock};
 
-use self::api::{Object, output, status};
-use self::builtin::Builtin;
-use self::context::Context;
-use self::events::Events;
-use self::memory::Pinning;
+use libloading::Library;
+
+use self::api::{CudaCalls, attribute};
 pub use self::nvrtc::Nvrtc;
-use self::streams::native;
-use crate::{
-    Address, Backend, Callback, Error, EventHandle, Family, MemoryInfo, NativeStream, Paging, Pattern,
-    Priority, Properties, Result, StreamHandle,
-};
-use crate::{Advice, ChunkExport, Graphs, Kernels, Location, MemoryKind, Piece, ShapedCopy};
+use crate::gpu::api::{DevicePointer, Object, SharedCalls};
+use crate::gpu::table::{Callee, Maker, Status, load_error, output};
+use crate::gpu::{self, Attributes, Vendor};
+use crate::{Compilation, Compiled, Error, Family, Pattern, Piece, Result};
 
 /// The family whose devices are `cuda:0`, `cuda:1` and so on.
-pub const FAMILY: Family = Family {
-    name: "cuda",
-    numbered: true,
-    list: device::list,
-    open: |index| Ok(Arc::new(Cuda::open(index)?)),
-};
+pub const FAMILY: Family = gpu::family::<Cuda>("cuda");
 
-struct Cuda {
-    properties: Properties,
-    events: Events,
-    pinning: Pinning,
-    /// Loaded on opening, because a load can wait for running work. A driver that cannot compile
-    /// PTX fails only the calls that need a kernel.
-    builtin: Result<Builtin>,
+const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
+const OLDEST_DRIVER: u32 = 12_000;
+/// A driver comes with no compiler for the kernels' source.
+const BUILTIN_PTX: &str = concat!(include_str!("../../kernels/builtin.ptx"), "\0");
+
+pub(crate) struct Cuda {
+    shared: SharedCalls<Self>,
+    own: CudaCalls<Self>,
     /// Loaded by the first compilation.
-    nvrtc: OnceLock<Result<Nvrtc>>,
-    context: Context,
+    nvrtc: OnceLock<Nvrtc>,
+    process: u32,
+    library: Library,
 }
+
+static CUDA: LazyLock<Result<Cuda>> = LazyLock::new(|| {
+    // SAFETY: a library of this name is the driver. Its initialisers have no conditions, and it stays for good.
+    unsafe {
+        let library = Library::new(LIBRARY).map_err(|error| load_error("load the NVIDIA driver", error))?;
+        let (shared, own) = (SharedCalls::load(&library)?, CudaCalls::load(&library)?);
+        Ok(Cuda { shared, own, nvrtc: OnceLock::new(), process: std::process::id(), library })
+    }
+});
 
 impl Cuda {
-    fn open(index: usize) -> Result<Self> {
-        let api = api::initialised()?;
-        let device = device::find(api, index)?;
-        let properties = device::describe(api, device)?;
-        let context = Context::retain(api, device)?;
-        // SAFETY: the context is current.
-        let builtin =
-            context.run_beside_captures(|api| unsafe { Builtin::load(api, properties.compute_units) });
-        Ok(Self {
-            properties,
-            events: Events::default(),
-            pinning: Pinning::of(api, device)?,
-            builtin,
-            nvrtc: OnceLock::new(),
-            context,
-        })
+    fn version_number(&self) -> Result<u32> {
+        // SAFETY: the pointer is valid.
+        output(|version| unsafe { self.own.driver_version(version) }).map(|version| version as u32)
     }
 
-    /// Only *work* in the legacy stream is documented to wait for other default streams, so a query
-    /// or wait through it needs some first.
-    ///
-    /// # Safety
-    /// `stream` is live.
-    unsafe fn catch_up_stand_in(&self, stream: StreamHandle) -> Result<()> {
-        if !streams::is_out_of_reach(stream) {
-            return Ok(());
+    /// Such as 90.
+    fn capability(&self, device: c_int) -> Result<u32> {
+        Ok(self.attribute(device, attribute::COMPUTE_CAPABILITY_MAJOR)? * 10
+            + self.attribute(device, attribute::COMPUTE_CAPABILITY_MINOR)?)
+    }
+
+    fn nvrtc(&self) -> Result<&Nvrtc> {
+        let driver = self.version_number()? / 1000;
+        match self.nvrtc.get() {
+            Some(nvrtc) => Ok(nvrtc),
+            None => Nvrtc::find(driver).map(|found| self.nvrtc.get_or_init(|| found)),
         }
+    }
+}
+
+impl Deref for Cuda {
+    type Target = SharedCalls<Self>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.shared
+    }
+}
+
+impl Callee for Cuda {
+    const MAKER: Maker = Maker::Nvidia;
+    const VERSIONS: &str = "CUDA 12.0 or later";
+
+    #[cold]
+    fn error(call: &'static str, code: u32) -> Error {
+        let mut text = std::ptr::null();
+        // SAFETY: the driver stores a static string, or null for a code that it does not know.
+        unsafe {
+            CUDA.iter().for_each(|cuda| _ = cuda.own.error_string(code, &mut text));
+            gpu::driver_error(call, code, text, &api::FAULTS)
+        }
+    }
+}
+
+impl Vendor for Cuda {
+    type Memory = memory::CudaMemory;
+
+    const ATTRIBUTES: Attributes = Attributes {
+        most_block_x: attribute::MAX_BLOCK_DIM_X,
+        most_grid_x: attribute::MAX_GRID_DIM_X,
+        most_shared_bytes: attribute::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+        compute_units: attribute::MULTIPROCESSOR_COUNT,
+        threads_per_unit: attribute::MAX_THREADS_PER_MULTIPROCESSOR,
+        concurrent_managed_access: attribute::CONCURRENT_MANAGED_ACCESS,
+        uses_host_page_tables: attribute::PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES,
+    };
+    const LEAST_GRANULE: u64 = 1;
+    const STREAM_LEGACY: Object = gpu::api::STREAM_LEGACY;
+    const EVENT_FLAGS: c_uint = 0;
+    const STREAMS_CARRY_CONTEXT: bool = true;
+    const DESTROYING_STREAMS_WAITS: bool = false;
+    const MODULES_BORROW_IMAGES: bool = false;
+    const HAS_PROFILER_CONTROL: bool = true;
+    const FILL_KERNEL: Option<&str> = None;
+
+    fn initialised() -> Result<&'static Self> {
+        let cuda = CUDA.as_ref().map_err(Error::clone)?;
+        gpu::initialise(cuda, "CUDA", cuda.process)
+    }
+
+    fn version(&self) -> Result<String> {
+        let version = self.version_number()?;
+        let driver = format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
+        if version < OLDEST_DRIVER {
+            return Err(Error::failed(
+                "cuDriverGetVersion",
+                format!("{driver} is too old; 12.0 or later is needed"),
+            ));
+        }
+        Ok(driver)
+    }
+
+    fn architecture(&self, device: c_int) -> Result<String> {
+        Ok(format!("sm_{}", self.capability(device)?))
+    }
+
+    fn warp_threads(&self, _device: c_int) -> Result<u32> {
+        // Every compute capability has this size.
+        Ok(32)
+    }
+
+    fn has_pages(&self, device: c_int) -> Result<bool> {
+        Ok(self.attribute(device, attribute::VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? != 0)
+    }
+
+    unsafe fn retain_context(&self, device: c_int) -> Result<Object> {
         // SAFETY: the caller's promise.
-        unsafe { self.destroy_event(self.record_event(stream, false)?) }
+        output(|context| unsafe { self.own.retain_primary_context(context, device) })
     }
 
-    fn device_at(&self, location: Location) -> std::ffi::c_int {
-        if location == Location::Host { api::DEVICE_CPU } else { self.context.device }
+    unsafe fn release_context(&self, device: c_int) {
+        // SAFETY: the caller's promise.
+        _ = unsafe { self.own.release_primary_context(device) };
     }
 
-    fn builtin(&self) -> Result<&Builtin> {
-        self.builtin.as_ref().map_err(Error::clone)
-    }
-}
-
-impl Drop for Cuda {
-    fn drop(&mut self) {
-        let spare_events = self.events.drain();
-        // SAFETY: nobody else has the spare events, and all work on Forebay's memory has completed.
-        _ = self.context.run_beside_captures(|api| unsafe {
-            spare_events.into_iter().for_each(|event| _ = api.destroy_event(event));
-            api.unload_module(self.builtin()?.module).check()
-        });
-    }
-}
-
-/// # Safety
-/// `callback` is a box that `Cuda::callback` made, passed once.
-unsafe extern "system" fn run_callback(callback: *mut c_void) {
-    // SAFETY: the caller's promise.
-    let callback = unsafe { Box::from_raw(callback.cast::<Callback>()) };
-    callback();
-}
-
-// SAFETY: each method is the driver's call of the same meaning. Device memory holds plain bytes,
-// whatever they are.
-unsafe impl Backend for Cuda {
-    fn properties(&self) -> &Properties {
-        &self.properties
+    #[inline]
+    fn current_context(&self) -> Result<Object> {
+        // SAFETY: the pointer is valid.
+        output(|context| unsafe { self.own.current_context(context) })
     }
 
-    fn memory_info(&self) -> Result<MemoryInfo> {
-        let (mut free, mut total) = (0, 0);
-        // SAFETY: both pointers are valid.
-        self.context.run_beside_captures(|api| unsafe { api.memory_info(&mut free, &mut total) }.check())?;
-        Ok(MemoryInfo { free: free as u64, total: total as u64 })
+    #[inline]
+    unsafe fn enter_context(&self, context: Object) -> Status<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { self.own.push_context(context) }
     }
 
-    fn synchronize_device(&self) -> Result<()> {
-        let _no_capture = graphs::NO_CAPTURE.read_recursive();
-        // SAFETY: the context is current.
-        self.context.run(|api| unsafe { api.synchronize_context() }.check())
+    #[inline]
+    unsafe fn leave_context(&self, _previous: Object) -> Status<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { self.own.pop_context(&mut 0) }
     }
 
-    fn allocate(&self, kind: MemoryKind, bytes: u64) -> Result<Address> {
-        // SAFETY: the context is current, and the driver checks the size.
-        self.context.run_beside_captures(|api| unsafe {
-            match kind {
-                MemoryKind::Device => output(|chunk| api.allocate(chunk, bytes as usize)).map(Address),
-                MemoryKind::Managed => {
-                    output(|chunk| api.allocate_managed(chunk, bytes as usize, api::MEM_ATTACH_GLOBAL))
-                        .map(Address)
-                }
-                MemoryKind::Pinned | MemoryKind::Pageable => self.pinning.allocate(api, bytes),
-            }
-        })
-    }
-
-    unsafe fn free(&self, kind: MemoryKind, chunk: Address, _bytes: u64) -> Result<()> {
-        // SAFETY: the caller passes a live chunk of this kind.
-        self.context.run_beside_captures(|api| unsafe {
-            match kind {
-                MemoryKind::Device | MemoryKind::Managed => api.free(chunk.0).check(),
-                MemoryKind::Pinned | MemoryKind::Pageable => self.pinning.free(api, chunk),
-            }
-        })
-    }
-
-    unsafe fn register(&self, start: Address, bytes: u64) -> Result<()> {
-        // SAFETY: the caller vouches for the range.
-        self.context.run_beside_captures(|api| unsafe { self.pinning.register(api, start, bytes) })
-    }
-
-    unsafe fn unregister(&self, start: Address, _bytes: u64) -> Result<()> {
-        // SAFETY: the caller passes a registered range.
-        self.context.run_beside_captures(|api| unsafe { api.unregister(start.0) }.check())
-    }
-
-    unsafe fn advise(&self, start: Address, bytes: u64, advice: Advice, set: bool) -> Result<()> {
-        let (to_set, location) = match advice {
-            Advice::ReadMostly => (api::MEM_ADVISE_SET_READ_MOSTLY, Location::Device),
-            Advice::PreferredLocation(location) => (api::MEM_ADVISE_SET_PREFERRED_LOCATION, location),
-            Advice::AccessedBy(location) => (api::MEM_ADVISE_SET_ACCESSED_BY, location),
-        };
-        let (advice, device) = (to_set + u32::from(!set), self.device_at(location));
-        // SAFETY: the caller passes managed memory.
-        self.context
-            .run_beside_captures(|api| unsafe { api.advise(start.0, bytes as usize, advice, device) }.check())
-    }
-
-    unsafe fn prefetch(&self, stream: StreamHandle, start: Address, bytes: u64, to: Location) -> Result<()> {
-        // SAFETY: the caller passes managed memory.
-        self.context.run(|api| unsafe {
-            api.prefetch(start.0, bytes as usize, self.device_at(to), native(stream)).check()
-        })
-    }
-
-    unsafe fn export_chunk(&self, chunk: Address) -> Result<ChunkExport> {
-        let mut handle = api::IpcHandle([0; 64]);
-        // SAFETY: the caller passes the start of a live chunk.
-        self.context.run_beside_captures(|api| unsafe { api.export_chunk(&mut handle, chunk.0) }.check())?;
-        Ok(handle.0)
-    }
-
-    unsafe fn import_chunk(&self, export: &ChunkExport) -> Result<Address> {
-        // SAFETY: the caller passes the name of a live chunk.
-        self.context.run_beside_captures(|api| unsafe {
-            output(|chunk| {
-                api.import_chunk(chunk, api::IpcHandle(*export), api::IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
-            })
-            .map(Address)
-        })
-    }
-
-    unsafe fn close_import(&self, chunk: Address) -> Result<()> {
-        // SAFETY: the caller passes an imported chunk that no work uses.
-        self.context.run_beside_captures(|api| unsafe { api.close_import(chunk.0) }.check())
-    }
-
-    fn paging(&self) -> Option<&dyn Paging> {
-        self.properties.page_granule.map(|_| self as &dyn Paging)
-    }
-
-    fn kernels(&self) -> Option<&dyn Kernels> {
-        Some(self)
-    }
-
-    fn graphs(&self) -> Option<&dyn Graphs> {
-        Some(self)
-    }
-
-    fn set_profiling(&self, is_on: bool) -> Result<()> {
-        // SAFETY: the context is current.
-        self.context
-            .run(|api| unsafe { if is_on { api.start_profiler() } else { api.stop_profiler() } }.check())
-    }
-
-    fn create_stream(&self, priority: Priority) -> Result<StreamHandle> {
-        // SAFETY: the pointers are valid, and the driver clamps the priority.
-        self.context.run(|api| unsafe {
-            let (mut least, mut greatest) = (0, 0);
-            api.priority_range(&mut least, &mut greatest).check()?;
-            let priority = match priority {
-                Priority::Low => least,
-                Priority::Normal => 0,
-                Priority::High => greatest,
-            };
-            output(|stream| api.create_stream(stream, api::STREAM_NON_BLOCKING, priority))
-                .map(streams::handle)
-        })
-    }
-
-    unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
-        // SAFETY: the caller passes a live stream.
-        self.context.run(|api| unsafe { api.destroy_stream(native(stream)) }.check())
-    }
-
-    unsafe fn adopt_stream(&self, NativeStream(stream): NativeStream) -> Result<StreamHandle> {
-        // SAFETY: the caller passes a live stream.
-        let owner: Object =
-            self.context.run(|api| output(|owner| unsafe { api.stream_context(stream, owner) }))?;
-        if owner != self.context.handle {
+    unsafe fn require_stream_in(&self, stream: Object, context: Object) -> Result<()> {
+        // SAFETY: the caller's promise.
+        if output(|owner| unsafe { self.own.stream_context(stream, owner) })? != context {
             return Err(Error::failed(
                 "cuStreamGetCtx",
                 "the stream is not in this device's primary context",
             ));
         }
-        Ok(streams::handle(stream))
+        Ok(())
     }
 
-    fn native_stream(&self, stream: StreamHandle) -> NativeStream {
-        NativeStream(native(stream))
-    }
-
-    unsafe fn is_capturing(&self, stream: StreamHandle) -> Result<bool> {
-        self.context.run(|api| {
-            let mut capture = api::STREAM_CAPTURE_STATUS_NONE;
-            // SAFETY: the caller passes a live stream.
-            let answer = unsafe { api.capture_status(native(stream), &mut capture) };
-            // The legacy stream gives this answer while a stream that it is ordered with captures.
-            if answer.code == status::STREAM_CAPTURE_IMPLICIT {
-                return Ok(true);
-            }
-            answer.check().map(|()| capture != api::STREAM_CAPTURE_STATUS_NONE)
-        })
-    }
-
-    unsafe fn is_idle(&self, stream: StreamHandle) -> Result<bool> {
-        // SAFETY: the caller passes a live stream.
-        unsafe {
-            self.catch_up_stand_in(stream)?;
-            self.context.run_beside_captures(|api| api.query_stream(native(stream)).is_ready())
-        }
-    }
-
-    unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
-        // SAFETY: the caller passes a live stream.
-        unsafe {
-            self.catch_up_stand_in(stream)?;
-            self.context.run_beside_captures(|api| api.synchronize_stream(native(stream)).check())
-        }
-    }
-
-    unsafe fn callback(&self, stream: StreamHandle, callback: Callback) -> Result<()> {
-        let callback = Box::into_raw(Box::new(callback));
-        // SAFETY: the box goes to `run_callback` if the call succeeds, and is freed here if not.
-        unsafe {
-            self.context
-                .run(|api| api.launch_callback(native(stream), run_callback, callback.cast()).check())
-                .inspect_err(|_| drop(Box::from_raw(callback)))
-        }
-    }
-
-    unsafe fn record_event(&self, stream: StreamHandle, timed: bool) -> Result<EventHandle> {
-        // SAFETY: the caller passes a live stream.
-        self.context.run(|api| unsafe { self.events.record(api, native(stream), timed) })
-    }
-
-    unsafe fn destroy_event(&self, event: EventHandle) -> Result<()> {
-        let Some(surplus) = self.events.keep(event) else { return Ok(()) };
-        // SAFETY: the caller passes a live event.
-        self.context.run(|api| unsafe { api.destroy_event(surplus) }.check())
-    }
-
-    unsafe fn is_complete(&self, event: EventHandle) -> Result<bool> {
-        // SAFETY: the caller passes a live event.
-        self.context.run_beside_captures(|api| unsafe { api.query_event(events::native(event)) }.is_ready())
-    }
-
-    unsafe fn synchronize_event(&self, event: EventHandle) -> Result<()> {
-        // SAFETY: the caller passes a live event.
-        self.context
-            .run_beside_captures(|api| unsafe { api.synchronize_event(events::native(event)) }.check())
-    }
-
-    unsafe fn wait_event(&self, stream: StreamHandle, event: EventHandle) -> Result<()> {
-        // SAFETY: the caller passes a live stream and event.
-        self.context.run(|api| unsafe { api.wait_event(native(stream), events::native(event), 0) }.check())
-    }
-
-    unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>> {
-        // SAFETY: the caller passes live events.
-        let milliseconds: f32 = self.context.run_beside_captures(|api| unsafe {
-            output(|time| api.elapsed(time, events::native(start), events::native(end)))
-        })?;
-        Ok(Duration::try_from_secs_f64(f64::from(milliseconds) / 1e3).ok())
-    }
-
-    unsafe fn upload(&self, stream: StreamHandle, destination: Address, source: &[u8]) -> Result<()> {
-        // SAFETY: the wait ends the driver's use of `source`, which may be pinned and so read late.
-        self.context.run_beside_captures(|api| unsafe {
-            api.upload(destination.0, source.as_ptr(), source.len(), native(stream)).check()?;
-            api.synchronize_stream(native(stream)).check()
-        })
-    }
-
-    unsafe fn download(
-        &self,
-        stream: StreamHandle,
-        destination: *mut u8,
-        source: Address,
-        bytes: u64,
-    ) -> Result<()> {
-        // SAFETY: the wait ends the driver's use of `destination`.
-        self.context.run_beside_captures(|api| unsafe {
-            api.download(destination, source.0, bytes as usize, native(stream)).check()?;
-            api.synchronize_stream(native(stream)).check()
-        })
-    }
-
-    unsafe fn copy(
-        &self,
-        stream: StreamHandle,
-        destination: Address,
-        source: Address,
-        bytes: u64,
-    ) -> Result<()> {
-        // SAFETY: the caller vouches for both ranges.
-        self.context
-            .run(|api| unsafe { api.copy(destination.0, source.0, bytes as usize, native(stream)) }.check())
-    }
-
-    unsafe fn copy_from_stage(
-        &self,
-        stream: StreamHandle,
-        destination: Address,
-        source: Address,
-        bytes: u64,
-    ) -> Result<()> {
-        // SAFETY: the caller vouches for both ranges.
-        self.context.run(|api| unsafe {
-            api.upload(destination.0, source.0 as *const u8, bytes as usize, native(stream)).check()
-        })
-    }
-
-    unsafe fn copy_shaped(&self, stream: StreamHandle, copy: &ShapedCopy) -> Result<()> {
-        // SAFETY: the caller vouches for both sides.
-        self.context.run(|api| unsafe { self.builtin()?.copy_shaped(api, native(stream), copy) })
-    }
-
-    unsafe fn copy_pieces(&self, stream: StreamHandle, table: &[Piece]) -> Result<()> {
-        // SAFETY: the caller vouches for the table and its pieces.
-        self.context.run(|api| unsafe { self.builtin()?.copy_pieces(api, native(stream), table) })
-    }
-
-    unsafe fn copy_with_peer(
-        &self,
-        stream: StreamHandle,
-        peer: &dyn Backend,
-        piece: Piece,
-        is_pull: bool,
-    ) -> Result<bool> {
-        let Some(Cuda { context: peer, .. }) = (peer as &dyn std::any::Any).downcast_ref() else {
-            return Ok(false);
-        };
-        let (own, Piece { to, from, bytes }) = (&self.context, piece);
-        let (to_context, from_context) =
-            if is_pull { (own.handle, peer.handle) } else { (peer.handle, own.handle) };
-        // SAFETY: both contexts are retained, and the caller vouches for both ranges.
-        own.run_beside_captures(|api| unsafe {
-            if own.device != peer.device {
-                let can_access = output(|answer| api.can_access_peer(answer, own.device, peer.device))? != 0;
-                let enable = || {
-                    matches!(
-                        api.enable_peer_access(peer.handle, 0).code,
-                        status::SUCCESS | status::PEER_ACCESS_ALREADY_ENABLED
-                    )
-                };
-                if !(can_access && enable()) {
-                    return Ok(false);
-                }
-            }
-            api.copy_with_peer(to.0, to_context, from.0, from_context, bytes as usize, native(stream))
-                .check()
-                .map(|()| true)
-        })
-    }
-
-    fn time_native_pinning(&self, bytes: u64) -> Result<Duration> {
-        // SAFETY: the chunk is new and unused when it is freed.
-        self.context.run_beside_captures(|api| unsafe {
-            let start = std::time::Instant::now();
-            let (chunk, time) =
-                (output(|chunk| api.allocate_pinned(chunk, bytes as usize, 0))?, start.elapsed());
-            api.free_pinned(chunk).check().map(|()| time)
-        })
-    }
-
-    unsafe fn copy_batch_natively(&self, stream: StreamHandle, pieces: &[Piece]) -> Result<&'static str> {
+    unsafe fn open_peer(&self, peer: Object) -> Status<Self> {
         // SAFETY: the caller's promise.
-        self.context.run(|api| unsafe {
-            match api.copy_batch(native(stream), pieces) {
-                Some(status) => status.check().map(|()| "cuMemcpyBatchAsync"),
-                None => crate::backend::copy_one_by_one(self, stream, pieces),
-            }
-        })
+        unsafe { self.own.enable_peer_access(peer, 0) }
     }
 
-    unsafe fn fill(
+    unsafe fn set_profiling(&self, is_on: bool) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { if is_on { self.own.start_profiler() } else { self.own.stop_profiler() } }.check()
+    }
+
+    #[inline]
+    unsafe fn queue_upload(
         &self,
-        stream: StreamHandle,
-        destination: Address,
+        to: DevicePointer,
+        from: *const u8,
+        bytes: usize,
+        stream: Object,
+    ) -> Status<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { self.own.upload(to, from, bytes, stream) }
+    }
+
+    #[inline]
+    unsafe fn queue_download(
+        &self,
+        to: *mut u8,
+        from: DevicePointer,
+        bytes: usize,
+        stream: Object,
+    ) -> Status<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { self.own.download(to, from, bytes, stream) }
+    }
+
+    #[inline]
+    unsafe fn queue_copy(
+        &self,
+        to: DevicePointer,
+        from: DevicePointer,
+        bytes: usize,
+        stream: Object,
+    ) -> Status<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { self.own.copy(to, from, bytes, stream) }
+    }
+
+    unsafe fn queue_peer_copy(&self, piece: Piece, [to, from]: [Object; 2], stream: Object) -> Status<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { self.own.copy_with_peer(piece.to.0, to, piece.from.0, from, piece.bytes as usize, stream) }
+    }
+
+    unsafe fn queue_batch(&self, stream: Object, pieces: &[Piece]) -> Option<Result<&'static str>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy_batch(stream, pieces) }.map(|status| status.check().map(|()| "cuMemcpyBatchAsync"))
+    }
+
+    #[inline]
+    unsafe fn queue_fill(
+        &self,
+        to: DevicePointer,
         bytes: u64,
         pattern: Pattern,
-    ) -> Result<()> {
+        stream: Object,
+    ) -> Option<Status<Self>> {
         let (word, count) = (pattern.word(), (bytes / pattern.width()) as usize);
-        // SAFETY: the caller vouches for the range and its alignment.
-        self.context.run(|api| unsafe {
+        // SAFETY: the caller's promise.
+        Some(unsafe {
             match pattern.width() {
-                1 => api.fill_8(destination.0, word as u8, count, native(stream)).check(),
-                2 => api.fill_16(destination.0, word as u16, count, native(stream)).check(),
-                _ => api.fill_32(destination.0, word, count, native(stream)).check(),
+                1 => self.own.fill_8(to, word as u8, count, stream),
+                2 => self.own.fill_16(to, word as u16, count, stream),
+                _ => self.own.fill_32(to, word, count, stream),
             }
         })
     }
 
-    unsafe fn count_differences(
-        &self,
-        stream: StreamHandle,
-        counter: Address,
-        source: Address,
-        bytes: u64,
-        pattern: Pattern,
-    ) -> Result<()> {
-        // SAFETY: the caller vouches for the range and the counter.
-        self.context.run(|api| unsafe {
-            self.builtin()?.count_differences(api, native(stream), counter, source, bytes, pattern)
-        })
+    fn compiler(&self, device: c_int) -> Result<String> {
+        let architecture = self.architecture(device)?;
+        Ok(format!("{} for {architecture}", self.nvrtc()?))
+    }
+
+    fn compile(&self, device: c_int, compilation: &Compilation) -> Result<Compiled> {
+        let capability = self.capability(device)?;
+        self.nvrtc()?.compile(compilation, capability)
+    }
+
+    fn builtin_image(&self, _device: c_int) -> Result<&'static [u8]> {
+        Ok(BUILTIN_PTX.as_bytes())
+    }
+
+    unsafe fn allow_dynamic_shared(&self, function: Object, bytes: u32) -> Result<()> {
+        let attribute = api::FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the caller's promise.
+        unsafe { self.own.set_function_attribute(function, attribute, bytes as c_int) }.check()
+    }
+
+    unsafe fn parameter_bytes(&self, function: Object) -> Option<Vec<u32>> {
+        // SAFETY: the caller's promise.
+        unsafe { self.query_parameters(function) }
     }
 }

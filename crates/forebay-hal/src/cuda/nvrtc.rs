@@ -1,41 +1,43 @@
 //! NVIDIA's run-time compiler, which comes with a toolkit or a pip wheel and not with the driver.
 
 use std::env;
-use std::ffi::{CStr, CString, OsString, c_char, c_int};
+use std::ffi::{OsString, c_int};
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use libloading::Library;
 
+use crate::gpu::rtc::{self, CompilerCalls, Program};
+use crate::gpu::table::{Callee, Maker, calls, load_error, output};
 use crate::{Compilation, Compiled, Error, Result};
 
 const OVERRIDE: &str = "FOREBAY_NVRTC";
-const INVALID_OPTION: u32 = 5;
-const COMPILATION_FAILED: u32 = 6;
 
-type Program = usize;
+calls! {
+    NvrtcCalls {
+        version = nvrtcVersion(major: *mut c_int, minor: *mut c_int);
+        target_count = nvrtcGetNumSupportedArchs(count: *mut c_int);
+        targets = nvrtcGetSupportedArchs(targets: *mut u32);
+        ptx_bytes = nvrtcGetPTXSize(program: Program, bytes: *mut usize);
+        ptx = nvrtcGetPTX(program: Program, text: *mut u8);
+    }
+}
 
 /// A loaded NVRTC. It displays as its name and version.
 pub struct Nvrtc {
-    library: Library,
-    _builtins: Vec<Library>,
+    shared: CompilerCalls<Self>,
+    own: NvrtcCalls<Self>,
     version: (c_int, c_int),
+    _library: Library,
+    _builtins: Vec<Library>,
 }
 
-/// Calls an entry of NVRTC, whose declaration the argument types repeat, and gives its status.
-macro_rules! nvrtc {
-    ($library:expr, $symbol:ident($($argument:expr => $type:ty),*)) => {
-        $library
-            .get::<unsafe extern "C" fn($($type),*) -> u32>(stringify!($symbol))
-            .map(|call| call($($argument),*))
-            .map_err(|error| Error::failed(stringify!($symbol), error))
-    };
-}
+impl Callee for Nvrtc {
+    const MAKER: Maker = Maker::Nvidia;
+    const VERSIONS: &str = "NVRTC 12.0 or later";
 
-fn succeeded(status: Result<u32>) -> Result<()> {
-    match status? {
-        0 => Ok(()),
-        code => Err(Error::failed("NVRTC", format!("error {code}"))),
+    fn error(call: &'static str, code: u32) -> Error {
+        Error::failed(call, format!("error {code}"))
     }
 }
 
@@ -94,102 +96,51 @@ impl Nvrtc {
     fn open(path: &Path) -> Result<Self> {
         // SAFETY: files of these names are NVRTC's, whose initialisers have no conditions.
         unsafe {
-            let library = Library::new(OsString::from(path))
-                .map_err(|error| super::api::load_error("load NVRTC", error))?;
+            let library =
+                Library::new(OsString::from(path)).map_err(|error| load_error("load NVRTC", error))?;
             // NVRTC opens its built-ins by bare name, which finds them only if they are already loaded.
             let beside = entries(path.parent().unwrap_or(path), "libnvrtc-builtins.so.");
             let _builtins =
                 beside.into_iter().filter_map(|path| Library::new(OsString::from(path)).ok()).collect();
             let (mut major, mut minor) = (0, 0);
-            succeeded(nvrtc!(library, nvrtcVersion(&mut major => *mut c_int, &mut minor => *mut c_int)))?;
-            Ok(Self { library, _builtins, version: (major, minor) })
+            let (shared, own) = (CompilerCalls::load(&library)?, NvrtcCalls::load(&library)?);
+            own.version(&mut major, &mut minor).check()?;
+            Ok(Self { shared, own, version: (major, minor), _library: library, _builtins })
         }
     }
 
     /// Compiles for a device of this compute capability, such as 90. The result is a cubin, because a driver
     /// refuses PTX that is newer than itself. A device that is newer than the compiler gets PTX.
     pub fn compile(&self, compilation: &Compilation, architecture: u32) -> Result<Compiled> {
-        let Compilation { main, headers, options } = compilation;
         let target = self.newest_target(architecture)?;
-        let (kind, output) = if target == architecture { ("sm", "CUBIN") } else { ("compute", "PTX") };
+        let kind = if target == architecture { "sm" } else { "compute" };
         let defaults = [format!("--gpu-architecture={kind}_{target}"), "--no-source-include".to_owned()];
-        let file = CStrings::of([&main.text, &main.name])?;
-        let options = CStrings::of(defaults.iter().chain(options))?;
-        let texts = CStrings::of(headers.iter().map(|header| &header.text))?;
-        let names = CStrings::of(headers.iter().map(|header| &header.name))?;
-        let mut program: Program = 0;
-        // SAFETY: the types are those of `nvrtc.h`, the strings outlive the calls, and the program is destroyed once.
-        unsafe {
-            succeeded(nvrtc!(self.library, nvrtcCreateProgram(
-                &mut program => *mut Program, file.pointers[0] => *const c_char, file.pointers[1] => *const c_char,
-                headers.len() as c_int => c_int, texts.pointers.as_ptr() => *const *const c_char,
-                names.pointers.as_ptr() => *const *const c_char)))?;
-            let status = nvrtc!(self.library, nvrtcCompileProgram(
-                program => Program, options.pointers.len() as c_int => c_int,
-                options.pointers.as_ptr() => *const *const c_char));
-            let compiled = self.read(program, "ProgramLog").and_then(|log| {
-                let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().into_owned();
-                match status {
-                    Ok(INVALID_OPTION | COMPILATION_FAILED) => Ok(Compiled { binary: None, log }),
-                    Ok(0) => Ok(Compiled { binary: Some(self.read(program, output)?), log }),
-                    other => Err(Error::failed("nvrtcCompileProgram", format!("error {}: {log}", other?))),
+        // SAFETY: the program has been compiled, and the buffer has the size that NVRTC gave.
+        self.shared.compile(compilation, &defaults, |program| unsafe {
+            match target == architecture {
+                true => self.shared.machine_code(program),
+                false => {
+                    rtc::read(|bytes| self.own.ptx_bytes(program, bytes), |text| self.own.ptx(program, text))
                 }
-            });
-            _ = nvrtc!(self.library, nvrtcDestroyProgram(&mut program => *mut Program));
-            compiled
-        }
+            }
+        })
     }
 
     fn newest_target(&self, architecture: u32) -> Result<u32> {
-        let mut count = 0;
-        // SAFETY: the types are those of `nvrtc.h`, and the list has the length that NVRTC gave.
+        // SAFETY: the list has the length that NVRTC gave.
         let known = unsafe {
-            succeeded(nvrtc!(self.library, nvrtcGetNumSupportedArchs(&mut count => *mut c_int)))?;
-            let mut known = vec![0; count as usize];
-            succeeded(nvrtc!(self.library, nvrtcGetSupportedArchs(known.as_mut_ptr() => *mut u32)))?;
+            let mut known = vec![0; output(|count| self.own.target_count(count))? as usize];
+            self.own.targets(known.as_mut_ptr()).check()?;
             known
         };
         let newest = known.into_iter().filter(|&known| known <= architecture).max();
         newest
             .ok_or_else(|| Error::unsupported("compile", format!("{self} no longer knows sm_{architecture}")))
     }
-
-    /// # Safety
-    /// `program` is live, and NVRTC has an output called `kind`.
-    unsafe fn read(&self, program: Program, kind: &str) -> Result<Vec<u8>> {
-        // SAFETY: both entries take a program and a pointer, and the buffer has the size that NVRTC gave.
-        unsafe {
-            let call = |suffix: &str, answer: *mut u8| {
-                let entry = self.library.get::<unsafe extern "C" fn(Program, *mut u8) -> u32>(&*format!(
-                    "nvrtcGet{kind}{suffix}"
-                ));
-                succeeded(
-                    entry.map(|entry| entry(program, answer)).map_err(|error| Error::failed("NVRTC", error)),
-                )
-            };
-            let mut bytes = 0usize;
-            call("Size", (&raw mut bytes).cast())?;
-            let mut output = vec![0; bytes];
-            call("", output.as_mut_ptr()).map(|()| output)
-        }
-    }
 }
 
 impl fmt::Display for Nvrtc {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "NVRTC {}.{}", self.version.0, self.version.1)
-    }
-}
-
-struct CStrings {
-    pointers: Vec<*const c_char>,
-    _owners: Vec<CString>,
-}
-
-impl CStrings {
-    fn of<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<Self> {
-        let owners = texts.into_iter().map(|text| CString::new(text.as_str())).collect::<Result<Vec<_>, _>>();
-        let _owners = owners.map_err(|error| Error::failed("the source", error))?;
-        Ok(Self { pointers: _owners.iter().map(|text| text.as_ptr()).collect(), _owners })
     }
 }

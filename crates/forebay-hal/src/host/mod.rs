@@ -36,6 +36,7 @@ fn describe() -> Properties {
         architecture: std::env::consts::ARCH.to_owned(),
         driver: System::kernel_long_version(),
         compute_units: std::thread::available_parallelism().map_or(1, |threads| threads.get() as u32),
+        warp_threads: 1,
         total_memory: cpu::system_memory().total,
         chunk_alignment: HostChunks::ALIGNMENT,
         #[cfg(target_os = "linux")]
@@ -113,7 +114,7 @@ unsafe impl Backend for Host {
         Ok(())
     }
 
-    fn allocate(&self, _kind: MemoryKind, bytes: u64) -> Result<Address> {
+    fn allocate(&self, _kind: MemoryKind, _: Option<crate::Coherence>, bytes: u64) -> Result<Address> {
         self.budget.spend(bytes, || self.chunks.allocate(bytes, HostPages::default()))
     }
 

@@ -34,7 +34,7 @@ impl Sizes {
         let granule = device.page_granule.filter(|&granule| alignment <= granule);
         Self {
             alignment,
-            moves_pages: granule.is_some() && !options.plain_chunks && supply.is_the_devices_own(),
+            moves_pages: granule.is_some() && !options.plain_chunks && supply.can_be_pages(),
             grain: granule.unwrap_or(CHUNK_GRAIN),
         }
     }

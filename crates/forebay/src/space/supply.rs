@@ -23,6 +23,8 @@ pub(crate) struct Supply {
     pub(crate) is_one_region: bool,
     /// The name and start of its segment, if other processes can write it.
     pub(crate) shared: Option<(String, Address)>,
+    /// What its chunks are asked for, where the driver has a choice.
+    coherence: Option<Coherence>,
     /// `None` for the driver.
     source: Option<Arc<dyn ChunkSource>>,
 }
@@ -81,12 +83,17 @@ impl Supply {
             Space::Lent(source) => Self::of_source(Arc::clone(source), UNLIMITED),
             Space::Region(region) => Self::of_region(region),
         };
-        match coherence.filter(|&coherence| !driver.backend.is_coherent(supply.kind, coherence)) {
-            Some(coherence) => refuse(format!(
-                "{:?} memory of {} cannot have {coherence:?} coherence",
-                supply.kind, driver.name
+        let (backend, kind) = (&driver.backend, supply.kind);
+        match coherence {
+            Some(coherence) if !backend.is_coherent(kind, coherence) => {
+                refuse(format!("{kind:?} memory of {} cannot have {coherence:?} coherence", driver.name))
+            }
+            Some(Coherence::Fine) if backend.is_always_fine(kind) => Ok(supply),
+            Some(Coherence::Fine) if supply.source.is_some() => refuse(format!(
+                "{kind:?} memory of {} is known to have Fine coherence only if Forebay allocates it",
+                driver.name
             )),
-            None => Ok(supply),
+            _ => Ok(Self { coherence, ..supply }),
         }
     }
 
@@ -97,6 +104,7 @@ impl Supply {
             capacity,
             is_one_region: false,
             shared: None,
+            coherence: None,
             source: None,
         }
     }
@@ -108,6 +116,7 @@ impl Supply {
             capacity,
             is_one_region: false,
             shared: None,
+            coherence: None,
             source: Some(source),
         }
     }
@@ -124,9 +133,14 @@ impl Supply {
         self.kind == MemoryKind::Device && self.source.is_none()
     }
 
+    /// Whether the device's pages will do for it. They cannot be asked for fine coherence.
+    pub(crate) fn can_be_pages(&self) -> bool {
+        self.is_the_devices_own() && self.coherence != Some(Coherence::Fine)
+    }
+
     pub(crate) fn allocate(&self, driver: &Driver, bytes: u64) -> Result<Address> {
         driver.call(format_args!("allocate a chunk of {bytes} bytes"), |backend| match &self.source {
-            None => backend.allocate(self.kind, bytes),
+            None => backend.allocate(self.kind, self.coherence, bytes),
             Some(source) => source.allocate(bytes).map_err(|error| match error.kind() {
                 io::ErrorKind::OutOfMemory | io::ErrorKind::StorageFull => {
                     forebay_hal::Error::out_of_memory("the space", error)

@@ -134,7 +134,7 @@ impl Stream {
         }
         let bytes = class.bytes * class.in_chunk as u64;
         let chunk = self.driver().call(format_args!("pin {bytes} bytes for staging"), |backend| {
-            backend.allocate(MemoryKind::Pinned, bytes)
+            backend.allocate(MemoryKind::Pinned, None, bytes)
         })?;
         shelf.chunks.push(chunk);
         shelf.ready.extend((1..class.in_chunk as u64).map(|index| chunk + index * class.bytes));

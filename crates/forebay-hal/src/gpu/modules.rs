@@ -4,100 +4,70 @@ use std::ffi::{CStr, CString, c_int, c_void};
 
 use smallvec::SmallVec;
 
-use super::api::{self, Api, Object, attribute, output, status};
+use super::api::{self, Object, status};
+use super::binary::declared_bytes;
 use super::streams::native;
-use super::{Cuda, Nvrtc};
+use super::table::{Status, output};
+use super::{Gpu, Vendor};
 use crate::{Address, Error, Result, StreamHandle};
 use crate::{
     Compilation, Compiled, KernelHandle, KernelInfo, Kernels, LaunchShape, ModuleHandle, Parameters,
 };
 
-/// The size that a cubin or fatbin says that it has. The driver takes no length, and trusts this one.
-fn declared_bytes(binary: &[u8]) -> u64 {
-    let field = |at: usize, width: usize| {
-        let Some(bytes) = binary.get(at..at + width) else { return u64::from(u32::MAX) };
-        bytes.iter().rfold(0, |value, &byte| value << 8 | u64::from(byte))
-    };
-    let table_end = |start, entry, count| field(start, 8).saturating_add(field(entry, 2) * field(count, 2));
-    match binary {
-        [0x7F, b'E', b'L', b'F', ..] => table_end(32, 54, 56).max(table_end(40, 58, 60)),
-        [0x50, 0xED, 0x55, 0xBA, ..] => field(6, 2).saturating_add(field(8, 8)),
-        _ => 0,
-    }
-}
-
 /// Makes a call that looks `name` up.
-fn find(name: &str, call: impl FnOnce(&CStr) -> api::Status) -> Result<bool> {
+fn find<V: Vendor>(name: &str, call: impl FnOnce(&CStr) -> Status<V>) -> Result<bool> {
     match CString::new(name).map(|name| call(&name)) {
         Ok(answer) if answer.code != status::NOT_FOUND => answer.check().map(|()| true),
         _ => Ok(false),
     }
 }
 
-impl Cuda {
-    /// Lets launches of `function` have all the shared memory there is, which is not the default.
+impl<V: Vendor> Gpu<V> {
+    /// Lets launches of `function` have all the shared memory there is.
     ///
     /// # Safety
     /// The context is current, and `function` is live.
-    unsafe fn prepare_kernel(&self, api: &Api, function: Object) -> Result<KernelInfo> {
+    unsafe fn prepare_kernel(&self, api: &V, function: Object) -> Result<KernelInfo> {
         // SAFETY: the caller's promise.
         unsafe {
-            let of_device = |which: u32| {
-                output(|value| api.device_attribute(value, which, self.context.device)).map(|v| v as u32)
-            };
+            let of_device = |which| api.attribute(self.context.device, which);
             let extents = |x: u32| Ok::<_, Error>([of_device(x)?, of_device(x + 1)?, of_device(x + 2)?]);
             let of_kernel =
                 |which: u32| output(|value| api.function_attribute(value, which, function)).map(|v| v as u32);
             let static_shared_bytes = of_kernel(api::FUNC_SHARED_SIZE_BYTES)?;
-            let dynamic =
-                of_device(attribute::MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?.saturating_sub(static_shared_bytes);
-            api.set_function_attribute(function, api::FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic as c_int)
-                .check()?;
+            let dynamic = of_device(V::ATTRIBUTES.most_shared_bytes)?.saturating_sub(static_shared_bytes);
+            api.allow_dynamic_shared(function, dynamic)?;
             Ok(KernelInfo {
                 registers: of_kernel(api::FUNC_NUM_REGS)?,
                 local_bytes: of_kernel(api::FUNC_LOCAL_SIZE_BYTES)?,
                 static_shared_bytes,
                 most_dynamic_shared_bytes: dynamic,
                 most_threads: of_kernel(api::FUNC_MAX_THREADS_PER_BLOCK)?,
-                most_block_extents: extents(attribute::MAX_BLOCK_DIM_X)?,
-                most_grid_extents: extents(attribute::MAX_GRID_DIM_X)?,
-                threads_per_unit: of_device(attribute::MAX_THREADS_PER_MULTIPROCESSOR)?,
+                most_block_extents: extents(V::ATTRIBUTES.most_block_x)?,
+                most_grid_extents: extents(V::ATTRIBUTES.most_grid_x)?,
+                threads_per_unit: of_device(V::ATTRIBUTES.threads_per_unit)?,
                 parameter_bytes: api.parameter_bytes(function),
             })
         }
     }
-
-    fn nvrtc(&self) -> Result<(&Nvrtc, u32)> {
-        // SAFETY: the device came from the driver.
-        self.context.run(|api| unsafe {
-            let capability = |which| output(|value| api.device_attribute(value, which, self.context.device));
-            let architecture = capability(attribute::COMPUTE_CAPABILITY_MAJOR)? * 10
-                + capability(attribute::COMPUTE_CAPABILITY_MINOR)?;
-            let driver = output(|version| api.driver_version(version))? as u32 / 1000;
-            Ok((
-                self.nvrtc.get_or_init(|| Nvrtc::find(driver)).as_ref().map_err(Error::clone)?,
-                architecture as u32,
-            ))
-        })
-    }
 }
 
 // SAFETY: each method is the driver's call of the same meaning.
-unsafe impl Kernels for Cuda {
+unsafe impl<V: Vendor> Kernels for Gpu<V> {
     fn compiler(&self) -> Result<String> {
-        self.nvrtc().map(|(nvrtc, architecture)| format!("{nvrtc} for sm_{architecture}"))
+        self.context.run(|api| api.compiler(self.context.device))
     }
 
     fn compile(&self, compilation: &Compilation) -> Result<Compiled> {
-        self.nvrtc().and_then(|(nvrtc, architecture)| nvrtc.compile(compilation, architecture))
+        self.context.run(|api| api.compile(self.context.device, compilation))
     }
 
     unsafe fn load_module(&self, binary: &[u8]) -> Result<ModuleHandle> {
         if declared_bytes(binary) > binary.len() as u64 {
             return Err(Error::failed("the binary", format!("it is cut off after {} bytes", binary.len())));
         }
-        // The copy is aligned, and ends PTX with a zero.
-        let mut image = vec![0u64; binary.len() / 8 + 1];
+        // The copy is aligned, ends PTX with a zero, and is as long as any magic number.
+        let mut image = vec![0u64; binary.len() / 8 + 4];
         let mut log = [0u8; 8192];
         let options = [api::JIT_ERROR_LOG_BUFFER, api::JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr() as usize, log.len() - 1];
@@ -108,6 +78,9 @@ unsafe impl Kernels for Cuda {
                 api.load_module_with(module, image.as_ptr().cast(), 2, options.as_ptr(), values.as_mut_ptr())
             })
         });
+        if let (Ok(module), true) = (&loaded, V::MODULES_BORROW_IMAGES) {
+            self.images.lock().insert(*module, image);
+        }
         loaded.map(|module| ModuleHandle(module as u64)).map_err(|error| {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
             Error { message: format!("{}\n{log}", error.message).trim_end().to_owned(), ..error }
@@ -115,8 +88,12 @@ unsafe impl Kernels for Cuda {
     }
 
     unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {
+        // It is taken first, because a load on another thread may get this handle next.
+        let image = self.images.lock().remove(&(module.0 as Object));
         // SAFETY: the caller passes a live module.
-        self.context.run_beside_captures(|api| unsafe { api.unload_module(module.0 as Object) }.check())
+        self.context
+            .run_beside_captures(|api| unsafe { api.unload_module(module.0 as Object) }.check())
+            .inspect_err(|_| std::mem::forget(image))
     }
 
     unsafe fn kernel(&self, module: ModuleHandle, name: &str) -> Result<Option<(KernelHandle, KernelInfo)>> {
@@ -162,25 +139,8 @@ unsafe impl Kernels for Cuda {
             values.push(value.as_ptr().cast());
         }
         // SAFETY: the caller vouches for the kernel and its arguments, which the driver copies.
-        self.context.queue(native(stream), |api, stream| unsafe {
+        self.context.queue(native::<V>(stream), |api, stream| unsafe {
             api.launch_shaped(kernel.0 as Object, shape, stream, &values)
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::declared_bytes;
-
-    #[test]
-    fn every_cut_of_a_binary_declares_more_than_it_has() {
-        let mut cubin = [b"\x7fELF".as_slice(), &[0; 252]].concat();
-        (cubin[40], cubin[58], cubin[60]) = (128, 64, 2);
-        let mut fatbin = [[0x50, 0xED, 0x55, 0xBA].as_slice(), &[0; 252]].concat();
-        (fatbin[6], fatbin[8]) = (16, 240);
-        for binary in [cubin, fatbin] {
-            assert_eq!(declared_bytes(&binary), 256);
-            assert!((4..256).all(|len| declared_bytes(&binary[..len]) > len as u64));
-        }
     }
 }

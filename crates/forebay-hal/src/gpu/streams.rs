@@ -6,7 +6,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::api::{Object, STREAM_LEGACY, STREAM_PER_THREAD};
+use super::Vendor;
+use super::api::{Object, STREAM_PER_THREAD};
 use crate::StreamHandle;
 
 /// Real handles are aligned pointers, so these bits are free to mark a per-thread stream.
@@ -34,9 +35,9 @@ pub(super) fn is_out_of_reach(stream: StreamHandle) -> bool {
 }
 
 #[inline]
-pub(super) fn native(stream: StreamHandle) -> Object {
+pub(super) fn native<V: Vendor>(stream: StreamHandle) -> Object {
     match stream {
-        _ if is_out_of_reach(stream) => STREAM_LEGACY,
+        _ if is_out_of_reach(stream) => V::STREAM_LEGACY,
         _ if is_per_thread(stream) => STREAM_PER_THREAD,
         _ => stream.0 as Object,
     }

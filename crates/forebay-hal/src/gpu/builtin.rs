@@ -1,14 +1,16 @@
-//! The built-in kernels, embedded as PTX because a driver comes with no compiler for their source.
+//! Loading and launching the built-in kernels.
 
-use std::ffi::{CString, c_void};
+use std::ffi::{CString, c_int, c_void};
 
-use super::api::{Api, Object, output};
+use super::Vendor;
+use super::api::Object;
 use super::geometry::{BLOCK_THREADS, Geometry, MOST_UNITS, Method, full_tile};
+use super::table::output;
 use crate::{Address, LaunchShape, Pattern, Piece, Result, ShapedCopy, Unit};
 
-const PTX: &str = concat!(include_str!("../../kernels/builtin.ptx"), "\0");
 /// Enough blocks to fill a multiprocessor.
 const BLOCKS_PER_UNIT: u32 = 8;
+/// A piece has 32 threads. They share nothing but indices, so a wavefront of 64 just copies two.
 const PIECES_IN_BLOCK: usize = BLOCK_THREADS as usize / 32;
 const UNITS: [(Unit, &str); 7] = [
     (Unit::Bytes(1), "1"),
@@ -26,6 +28,7 @@ pub(super) struct Builtin {
     pub(super) module: Object,
     count_differences: Object,
     copy_pieces: Object,
+    fill: Option<Object>,
     shaped: Vec<((Method, Unit), Object)>,
     most_blocks: u32,
 }
@@ -37,7 +40,7 @@ fn argument<T>(value: &T) -> *const c_void {
 /// # Safety
 /// The context is current, and `arguments` begin with what `function` takes.
 unsafe fn launch(
-    api: &Api,
+    api: &impl Vendor,
     stream: Object,
     function: Object,
     blocks: u32,
@@ -50,11 +53,12 @@ unsafe fn launch(
 
 impl Builtin {
     /// # Safety
-    /// A context is current.
-    pub(super) unsafe fn load(api: &Api, compute_units: u32) -> Result<Self> {
-        // SAFETY: the image and the names end in a zero byte.
+    /// The context of `device` is current.
+    pub(super) unsafe fn load<V: Vendor>(api: &V, device: c_int, compute_units: u32) -> Result<Self> {
+        // SAFETY: the image is whole and lives for good, and the names end in a zero byte.
         unsafe {
-            let module = output(|module| api.load_module(module, PTX.as_ptr().cast()))?;
+            let image = api.builtin_image(device)?;
+            let module = output(|module| api.load_module(module, image.as_ptr().cast()))?;
             let find = |name: &str| {
                 let name = CString::new(name).unwrap_or_default();
                 output(|function| api.function(function, module, name.as_ptr()))
@@ -73,6 +77,7 @@ impl Builtin {
                 module,
                 count_differences,
                 copy_pieces,
+                fill: V::FILL_KERNEL.map(find).transpose()?,
                 shaped,
                 most_blocks: compute_units * BLOCKS_PER_UNIT,
             })
@@ -83,7 +88,7 @@ impl Builtin {
     /// As [`Backend::count_differences`](crate::Backend::count_differences), with the context current.
     pub(super) unsafe fn count_differences(
         &self,
-        api: &Api,
+        api: &impl Vendor,
         stream: Object,
         counter: Address,
         source: Address,
@@ -97,8 +102,31 @@ impl Builtin {
     }
 
     /// # Safety
+    /// As [`Backend::fill`](crate::Backend::fill), with the context current and elements of two or four bytes.
+    pub(super) unsafe fn fill(
+        &self,
+        api: &impl Vendor,
+        stream: Object,
+        to: Address,
+        bytes: u64,
+        pattern: Pattern,
+    ) -> Result<()> {
+        let kernel = self.fill.expect("a driver that leaves fills to a kernel names one");
+        let count = bytes / pattern.width();
+        let values = [to.0, count, pattern.word().into(), pattern.width()];
+        let blocks = count.div_ceil(BLOCK_THREADS.into()).min(self.most_blocks.into()) as u32;
+        // SAFETY: the kernel takes four 64-bit values, and the caller vouches for the memory.
+        unsafe { launch(api, stream, kernel, blocks, &values.each_ref().map(argument)) }
+    }
+
+    /// # Safety
     /// As [`Backend::copy_shaped`](crate::Backend::copy_shaped), with the context current.
-    pub(super) unsafe fn copy_shaped(&self, api: &Api, stream: Object, copy: &ShapedCopy) -> Result<()> {
+    pub(super) unsafe fn copy_shaped(
+        &self,
+        api: &impl Vendor,
+        stream: Object,
+        copy: &ShapedCopy,
+    ) -> Result<()> {
         copy.parts(MOST_UNITS * copy.unit().written()).try_for_each(|part| {
             let Geometry { method, blocks, indices, tile } = Geometry::of(&part);
             let kernel = self.shaped.iter().find(|(key, _)| *key == (method, part.unit()));
@@ -110,7 +138,12 @@ impl Builtin {
 
     /// # Safety
     /// As [`Backend::copy_pieces`](crate::Backend::copy_pieces), with the context current.
-    pub(super) unsafe fn copy_pieces(&self, api: &Api, stream: Object, table: &[Piece]) -> Result<()> {
+    pub(super) unsafe fn copy_pieces(
+        &self,
+        api: &impl Vendor,
+        stream: Object,
+        table: &[Piece],
+    ) -> Result<()> {
         let (values, blocks) =
             ([table.as_ptr() as u64, table.len() as u64], table.len().div_ceil(PIECES_IN_BLOCK) as u32);
         // SAFETY: the kernel takes two 64-bit values, and the device can address the table.

@@ -1,8 +1,10 @@
-//! CUDA events, reused because recording one is cheaper than creating one.
+//! Events, reused because recording one is cheaper than creating one.
 
 use parking_lot::Mutex;
 
-use super::api::{self, Api, Object, output};
+use super::Vendor;
+use super::api::{self, Object};
+use super::table::output;
 use crate::{EventHandle, Result};
 
 const MOST_SPARE: usize = 256;
@@ -21,9 +23,14 @@ pub(super) fn native(event: EventHandle) -> Object {
 impl Events {
     /// # Safety
     /// `stream` is live, and its context is current.
-    pub(super) unsafe fn record(&self, api: &Api, stream: Object, timed: bool) -> Result<EventHandle> {
+    pub(super) unsafe fn record<V: Vendor>(
+        &self,
+        api: &V,
+        stream: Object,
+        timed: bool,
+    ) -> Result<EventHandle> {
         let spare = self.0[usize::from(timed)].lock().pop();
-        let flags = if timed { api::EVENT_DEFAULT } else { api::EVENT_DISABLE_TIMING };
+        let flags = V::EVENT_FLAGS | if timed { api::EVENT_DEFAULT } else { api::EVENT_DISABLE_TIMING };
         // SAFETY: the caller's promise; the event is new or spare, so nobody else has it.
         unsafe {
             let event = spare.map_or_else(|| output(|event| api.create_event(event, flags)), Ok)?;

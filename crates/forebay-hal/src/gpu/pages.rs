@@ -1,9 +1,10 @@
-//! CUDA's virtual memory management.
+//! Virtual memory management.
 
 use std::ffi::c_int;
 
-use super::Cuda;
-use super::api::{self, Access, Api, Location, PageProperties, output};
+use super::api::{self, Access, Location, PageProperties};
+use super::table::output;
+use super::{Gpu, Vendor};
 use crate::{Address, PageHandle, Paging, Result};
 
 fn location(device: c_int) -> Location {
@@ -14,16 +15,16 @@ fn page_properties(device: c_int) -> PageProperties {
     PageProperties { kind: api::MEM_ALLOCATION_TYPE_PINNED, location: location(device), ..Default::default() }
 }
 
-pub(super) fn granule(api: &Api, device: c_int) -> Result<u64> {
+pub(super) fn granule<V: Vendor>(api: &V, device: c_int) -> Result<u64> {
     // SAFETY: the properties are valid and outlive the call.
     let bytes = output(|bytes| unsafe {
         api.page_granule(bytes, &page_properties(device), api::MEM_ALLOC_GRANULARITY_MINIMUM)
     })?;
-    Ok(bytes as u64)
+    Ok((bytes as u64).max(V::LEAST_GRANULE))
 }
 
 // SAFETY: each method is the driver's call of the same meaning.
-unsafe impl Paging for Cuda {
+unsafe impl<V: Vendor> Paging for Gpu<V> {
     fn reserve_addresses(&self, bytes: u64) -> Result<Address> {
         let alignment = self.properties.page_granule.unwrap_or(0) as usize;
         // SAFETY: the driver checks the size.
