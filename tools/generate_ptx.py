@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 KERNELS = Path(__file__).resolve().parent.parent / "crates" / "forebay-hal" / "kernels"
+PRELUDE = KERNELS / "forebay_kernel.h"
 OPTIONS = [b"--gpu-architecture=compute_50", b"--std=c++17"]
 
 
@@ -32,7 +33,8 @@ def read_output(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, kind: str) -> str:
 def compile_to_ptx(source: Path) -> str:
     nvrtc = load_nvrtc()
     program = ctypes.c_void_p()
-    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), source.name.encode(), 0, None, None)
+    text, name = (ctypes.pointer(ctypes.c_char_p(part)) for part in (PRELUDE.read_bytes(), PRELUDE.name.encode()))
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), source.name.encode(), 1, text, name)
     options = (ctypes.c_char_p * len(OPTIONS))(*OPTIONS)
     if nvrtc.nvrtcCompileProgram(program, len(OPTIONS), options) != 0:
         sys.exit(f"{source} does not compile:\n{read_output(nvrtc, program, 'ProgramLog')}")

@@ -187,6 +187,7 @@ fn binaries_load_and_launch_whatever_context_is_current() {
 
     let (axpy, mut other) = (load(&cubin).unwrap().kernel("axpy").unwrap(), 0usize);
     assert_eq!(axpy.info().parameter_bytes, Some(vec![8, 8, 4, 8]));
+    assert!((1..=255).contains(&axpy.info().registers));
     driver!(cuCtxCreate_v2(&raw mut other, 0, 0));
     // SAFETY: default streams are always live.
     for stream in [device.stream(), unsafe { device.adopt_stream(PER_THREAD) }, unsafe {

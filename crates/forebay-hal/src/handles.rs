@@ -54,6 +54,9 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    /// A byte of zero.
+    pub const ZERO: Self = Self { word: 0, width: 1 };
+
     /// `None` unless `element` has one, two or four bytes.
     pub fn new(element: &[u8]) -> Option<Self> {
         matches!(element.len(), 1 | 2 | 4).then(|| Self {

@@ -4,6 +4,12 @@ use smallvec::SmallVec;
 
 use crate::{Address, Result, StreamHandle};
 
+/// The text of the header that lets one source serve CUDA, HIP and OpenCL. Every compilation can include it.
+/// Write it to a file to compile kernels ahead of time.
+pub const PRELUDE: &str = include_str!("../kernels/forebay_kernel.h");
+/// What an `#include` line calls the [`PRELUDE`].
+pub const PRELUDE_NAME: &str = "forebay_kernel.h";
+
 /// A back end's name for loaded code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ModuleHandle(pub u64);
@@ -44,7 +50,7 @@ pub struct Compiled {
 /// What a kernel needs, and how it can be launched.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KernelInfo {
-    /// Registers of each thread.
+    /// Registers of each thread, or zero if the driver does not tell.
     pub registers: u32,
     /// Bytes of each thread's stack and spills.
     pub local_bytes: u32,
@@ -75,36 +81,70 @@ pub struct LaunchShape {
     pub shared_bytes: u32,
 }
 
-/// One argument of a launch.
+/// How a kernel gets at some memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Passing {
+    /// It reads through a parameter.
+    Read,
+    /// It also writes through that.
+    Written,
+    /// It is a constant of the module, which some back ends pass after the other arguments.
+    Constant,
+    /// It follows addresses that it finds elsewhere.
+    Indirect,
+}
+
+/// Memory that a launch uses, which may be empty.
 #[derive(Clone, Copy, Debug)]
-pub struct Parameter {
+pub struct Memory {
+    /// Its first byte.
+    pub start: Address,
+    /// Its length, for back ends that bind memory instead of passing its address.
+    pub bytes: u64,
+    /// How the kernel gets at it.
+    pub passing: Passing,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Parameter {
     first_word: u32,
-    /// The size of its value.
-    pub bytes: u32,
-    /// Whether the value is the [`Address`] of a buffer, which some back ends bind instead of passing.
-    pub is_memory: bool,
+    bytes: u32,
+    /// `None` for a plain value. Memory has its length in the word after its address.
+    passing: Option<Passing>,
 }
 
 /// The arguments of one launch.
 #[derive(Clone, Debug, Default)]
 pub struct Parameters {
-    words: SmallVec<[u64; 16]>,
+    words: SmallVec<[u64; 24]>,
     list: SmallVec<[Parameter; 12]>,
+    unpassed: SmallVec<[Memory; 2]>,
 }
 
 impl Parameters {
-    /// Adds a buffer.
+    /// Adds memory.
     #[inline(always)]
-    pub fn push_memory(&mut self, start: Address) {
-        self.list.push(Parameter { first_word: self.words.len() as u32, bytes: 8, is_memory: true });
-        self.words.push(start.0);
+    pub fn push_memory(&mut self, memory: Memory) {
+        if matches!(memory.passing, Passing::Constant | Passing::Indirect) {
+            return self.unpassed.push(memory);
+        }
+        self.list.push(Parameter {
+            first_word: self.words.len() as u32,
+            bytes: 8,
+            passing: Some(memory.passing),
+        });
+        self.words.push(memory.start.0);
+        self.words.push(memory.bytes);
     }
 
     /// Adds a plain value.
     #[inline(always)]
     pub fn push_value(&mut self, value: &[u8]) {
-        let (first_word, bytes) = (self.words.len() as u32, value.len() as u32);
-        self.list.push(Parameter { first_word, bytes, is_memory: false });
+        self.list.push(Parameter {
+            first_word: self.words.len() as u32,
+            bytes: value.len() as u32,
+            passing: None,
+        });
         for part in value.chunks(8) {
             let mut word = [0; 8];
             word[..part.len()].copy_from_slice(part);
@@ -118,10 +158,27 @@ impl Parameters {
         self.list.iter().map(|parameter| parameter.bytes)
     }
 
-    /// Each argument, with the words that begin with its value.
+    /// For each argument, the words that begin with its value or address.
     #[inline]
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Parameter, &[u64])> {
-        self.list.iter().map(|&parameter| (parameter, &self.words[parameter.first_word as usize..]))
+    pub fn values(&self) -> impl Iterator<Item = &[u64]> {
+        self.list.iter().map(|parameter| &self.words[parameter.first_word as usize..])
+    }
+
+    /// Each argument's bytes, and its memory if it is any.
+    pub fn passed(&self) -> impl Iterator<Item = (&[u8], Option<Memory>)> {
+        self.list.iter().zip(self.values()).map(|(parameter, words)| {
+            let memory = parameter.passing.map(|passing| Memory {
+                start: Address(words[0]),
+                bytes: words[1],
+                passing,
+            });
+            (&bytemuck::cast_slice(words)[..parameter.bytes as usize], memory)
+        })
+    }
+
+    /// The constants and the indirect memory.
+    pub fn unpassed(&self) -> &[Memory] {
+        &self.unpassed
     }
 }
 

@@ -1,9 +1,11 @@
-//! The [`Backend`] trait, and its implementations for CUDA, HIP and the host.
+//! The [`Backend`] trait, and its implementations for CUDA, HIP, OpenCL and the host.
 //!
 //! A back end translates calls and decides nothing. Validation, ordering and pooling live above it,
 //! in the `forebay` crate.
 
 mod backend;
+#[cfg(any(feature = "cuda", feature = "hip", feature = "opencl"))]
+mod builtin;
 pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
@@ -18,6 +20,8 @@ pub mod host;
 mod kernel;
 mod memory;
 pub mod nvtx;
+#[cfg(feature = "opencl")]
+pub mod opencl;
 mod properties;
 mod shape;
 
@@ -28,8 +32,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use graph::{GraphHandle, Graphs};
 pub use handles::{Address, EventHandle, NativeStream, PageHandle, Pattern, Priority, StreamHandle};
 pub use kernel::{
-    Compilation, Compiled, KernelHandle, KernelInfo, Kernels, LaunchShape, ModuleHandle, Parameter,
-    Parameters, SourceFile,
+    Compilation, Compiled, KernelHandle, KernelInfo, Kernels, LaunchShape, Memory, ModuleHandle, PRELUDE,
+    PRELUDE_NAME, Parameters, Passing, SourceFile,
 };
 pub use memory::{Advice, ChunkExport, Coherence, Location, MemoryKind};
 pub use properties::{MemoryInfo, Properties};
@@ -54,5 +58,7 @@ pub const FAMILIES: &[Family] = &[
     cuda::FAMILY,
     #[cfg(feature = "hip")]
     hip::FAMILY,
+    #[cfg(feature = "opencl")]
+    opencl::FAMILY,
     host::FAMILY,
 ];

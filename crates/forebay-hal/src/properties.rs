@@ -9,7 +9,7 @@ pub struct Properties {
     pub driver: String,
     /// Multiprocessors on a GPU; threads that the process may use on the host.
     pub compute_units: u32,
-    /// Threads in a warp or wavefront: 32 or 64 on a GPU, and 1 where none run in step.
+    /// Threads in a warp or wavefront: 32 or 64 on a GPU, and 1 where none are known to run in step.
     pub warp_threads: u32,
     /// Bytes of memory.
     pub total_memory: u64,
@@ -23,6 +23,8 @@ pub struct Properties {
     pub shares_host_memory: bool,
     /// Whether the driver copies pageable memory as fast as pinned memory, so that staging gains nothing.
     pub copies_pageable_directly: bool,
+    /// Whether it is the host's cores behind a driver, which the host back end uses better.
+    pub is_software: bool,
     /// Whether it has managed memory that the host may touch while other work runs.
     pub has_managed_memory: bool,
 }

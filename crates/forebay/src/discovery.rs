@@ -63,7 +63,7 @@ impl Device {
         listing
     }
 
-    /// Opens `host`, `cuda:N` or `hip:N`, where `:0` may be left out. It never falls back to another device.
+    /// Opens `host`, `cuda:N`, `hip:N` or `opencl:N`, where `:0` may be left out. It never falls back to another device.
     pub fn open(name: &str) -> Result<Device> {
         let (family, index) = parse(name).ok_or_else(|| {
             let form =
@@ -97,9 +97,10 @@ impl Device {
 fn choose_among(families: &[Family]) -> Result<Choice> {
     let mut passed_over = Vec::new();
     for family in families {
-        let count = list(family).map_err(|error| passed_over.push(error)).map_or(0, |found| found.len());
-        for index in 0..count {
-            match open(family, index) {
+        let found = list(family).map_err(|error| passed_over.push(error)).unwrap_or_default();
+        for (index, properties) in found.iter().enumerate() {
+            let software = || Err(unavailable(name(family, index), "it runs on the host's cores"));
+            match if properties.is_software { software() } else { open(family, index) } {
                 Ok(device) => return Ok(Choice { device, passed_over }),
                 Err(error) => passed_over.push(error),
             }

@@ -52,16 +52,16 @@ pub use discovery::{Choice, DeviceInfo, Listing};
 pub use dump::{Dump, Dumps};
 pub use error::{Error, OutOfMemory, Result};
 pub use event::Event;
-pub use forebay_hal::KernelInfo;
 pub use forebay_hal::cpu::HostPages;
 pub use forebay_hal::{
     Address, Advice, Coherence, Location, MemoryInfo, MemoryKind, NativeStream, Priority, Properties,
 };
+pub use forebay_hal::{KernelInfo, PRELUDE};
 pub use foreign::Uses;
 pub use graph::Graph;
 pub use kernel::{
     Arguments, Atomic, ByValue, Constant, ErrorLog, Grid, HostArguments, Indirect, Items, Kernel,
-    KernelError, KernelErrors, KernelSource, Module, Occupancy, PRELUDE, Reporter,
+    KernelError, KernelErrors, KernelSource, Module, Occupancy, Reporter,
 };
 pub use memory::{AsView, AsViewMut, Buffer, Export, View, ViewMut};
 pub use mirror::{AnyMirror, Mirror, MirrorSide, Role};

@@ -86,7 +86,7 @@ cases! {
         ensure_eq!(shape_of(Grid::items(129).threads(64))?[..6], [3, 1, 1, 64, 1, 1]);
         let best = describe.best_threads(0)?;
         let occupancy = describe.occupancy(best, 0)?;
-        ensure!(describe.info().registers > 0 && occupancy.share > 0.5 && occupancy.share <= 1.0, "{occupancy:?}");
+        ensure!(occupancy.share > 0.5 && occupancy.share <= 1.0, "{occupancy:?}");
         ensure_eq!(shape_of(Grid::resident())?[..6], [occupancy.blocks, 1, 1, best, 1, 1]);
         ensure!(describe.occupancy(best, describe.info().most_dynamic_shared_bytes)?.blocks < occupancy.blocks);
         ensure_eq!(shape_of(Grid::items(0))?, [0; 9]);

@@ -125,8 +125,10 @@ cases! {
 
     fn coherence_is_honoured_or_refused(device: &Device) -> Result<()> {
         let with = |space, coherence| Pool::new(device, PoolOptions { space, coherence: Some(coherence), ..Default::default() });
-        with(Space::Pinned, Coherence::Fine).and(with(Space::Device, Coherence::Coarse))?;
-        ensure_eq!(with(Space::Device, Coherence::Fine).is_ok(), device.backend().is_coherent(MemoryKind::Device, Coherence::Fine));
+        for (space, kind) in [(Space::Device, MemoryKind::Device), (Space::Pinned, MemoryKind::Pinned)] {
+            with(space.clone(), Coherence::Coarse)?;
+            ensure_eq!(with(space, Coherence::Fine).is_ok(), device.backend().is_coherent(kind, Coherence::Fine));
+        }
         Ok(())
     }
 

@@ -36,10 +36,10 @@ cases! {
 
     fn a_stuck_stream_does_not_hold_up_anothers_transfers(device: &Device) -> Result<()> {
         let (_pool, [stuck, free]) = streams_of(device, Default::default())?;
-        let (mut first, mut second) = (stuck.alloc::<u8>(300_000)?, free.alloc::<u8>(300_000)?);
+        let (mut first, mut second) = (stuck.alloc::<u8>(256 << 10)?, free.alloc::<u8>(256 << 10)?);
         let gate = Gate::on(&stuck)?;
-        stuck.upload_into(&mut first, &vec![1; 300_000])?;
-        (0..40).try_for_each(|value| free.upload_into(&mut second, &vec![value; 300_000]))?;
+        stuck.upload_into(&mut first, &vec![1; 256 << 10])?;
+        (0..40).try_for_each(|value| free.upload_into(&mut second, &vec![value; 256 << 10]))?;
         ensure_filled(&free, &second, 39)?;
         gate.open()?;
         ensure_filled(&stuck, &first, 1)

@@ -129,8 +129,7 @@ unsafe impl Kernels for Sim {
     ) -> Result<()> {
         let (module, index) = (kernel.0 - kernel.0 % MODULE_BYTES, (kernel.0 % MODULE_BYTES) as usize);
         let (name, _) = KERNELS.get(index).ok_or_else(|| Error::failed("launch", "no such kernel"))?;
-        let (arrays, body) =
-            simulate(name, module, *shape, &Vec::from_iter(parameters.iter().map(|(_, value)| value)));
+        let (arrays, body) = simulate(name, module, *shape, &Vec::from_iter(parameters.values()));
         let code = (Address(module + TABLE_BYTES), 1, false);
         let accesses =
             arrays.iter().map(|&(start, words, writes)| (Address(start), 4 * words, writes)).chain([code]);

@@ -83,6 +83,7 @@ impl Sim {
             page_granule: options.granule,
             has_pointers: options.granule.is_some(),
             shares_host_memory: false,
+            is_software: false,
             copies_pageable_directly: false,
             has_managed_memory: options.granule.is_some(),
         };

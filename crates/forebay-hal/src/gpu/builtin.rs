@@ -4,33 +4,20 @@ use std::ffi::{CString, c_int, c_void};
 
 use super::Vendor;
 use super::api::Object;
-use super::geometry::{BLOCK_THREADS, Geometry, MOST_UNITS, Method, full_tile};
 use super::table::output;
-use crate::{Address, LaunchShape, Pattern, Piece, Result, ShapedCopy, Unit};
+use crate::builtin::{self, Geometry, ShapedKernel};
+use crate::{Address, Pattern, Piece, Result, ShapedCopy};
 
-/// Enough blocks to fill a multiprocessor.
-const BLOCKS_PER_UNIT: u32 = 8;
-/// A piece has 32 threads. They share nothing but indices, so a wavefront of 64 just copies two.
-const PIECES_IN_BLOCK: usize = BLOCK_THREADS as usize / 32;
-const UNITS: [(Unit, &str); 7] = [
-    (Unit::Bytes(1), "1"),
-    (Unit::Bytes(2), "2"),
-    (Unit::Bytes(4), "4"),
-    (Unit::Bytes(8), "8"),
-    (Unit::Bytes(16), "16"),
-    (Unit::Widen, "widen"),
-    (Unit::Narrow, "narrow"),
-];
-const METHODS: [(Method, &str); 3] =
-    [(Method::Strided, "strided"), (Method::Tiled, "tiled"), (Method::FullTiled, "full_tiled")];
+/// Offsets from this base are addresses.
+const NULL: u64 = 0;
 
 pub(super) struct Builtin {
     pub(super) module: Object,
     count_differences: Object,
     copy_pieces: Object,
     fill: Option<Object>,
-    shaped: Vec<((Method, Unit), Object)>,
-    most_blocks: u32,
+    shaped: Vec<(ShapedKernel, Object)>,
+    compute_units: u32,
 }
 
 fn argument<T>(value: &T) -> *const c_void {
@@ -38,7 +25,7 @@ fn argument<T>(value: &T) -> *const c_void {
 }
 
 /// # Safety
-/// The context is current, and `arguments` begin with what `function` takes.
+/// The context is current, and `arguments` are what `function` takes.
 unsafe fn launch(
     api: &impl Vendor,
     stream: Object,
@@ -46,9 +33,8 @@ unsafe fn launch(
     blocks: u32,
     arguments: &[*const c_void],
 ) -> Result<()> {
-    let shape = LaunchShape { blocks: [blocks, 1, 1], threads: [BLOCK_THREADS, 1, 1], shared_bytes: 0 };
     // SAFETY: the caller's promise.
-    unsafe { api.launch_shaped(function, &shape, stream, arguments) }.check()
+    unsafe { api.launch_shaped(function, &builtin::shape(blocks), stream, arguments) }.check()
 }
 
 impl Builtin {
@@ -64,14 +50,9 @@ impl Builtin {
                 output(|function| api.function(function, module, name.as_ptr()))
                     .inspect_err(|_| _ = api.unload_module(module))
             };
-            let mut shaped = Vec::new();
-            for ((method, prefix), (unit, suffix)) in
-                METHODS.into_iter().flat_map(|method| UNITS.map(|unit| (method, unit)))
-            {
-                if method != Method::FullTiled || full_tile(unit).is_some() {
-                    shaped.push(((method, unit), find(&format!("{prefix}_{suffix}"))?));
-                }
-            }
+            let shaped = ShapedKernel::all()
+                .map(|kernel| Ok((kernel, find(&kernel.name())?)))
+                .collect::<Result<_>>()?;
             let (count_differences, copy_pieces) = (find("count_differences")?, find("copy_pieces")?);
             Ok(Self {
                 module,
@@ -79,7 +60,7 @@ impl Builtin {
                 copy_pieces,
                 fill: V::FILL_KERNEL.map(find).transpose()?,
                 shaped,
-                most_blocks: compute_units * BLOCKS_PER_UNIT,
+                compute_units,
             })
         }
     }
@@ -95,9 +76,9 @@ impl Builtin {
         bytes: u64,
         pattern: Pattern,
     ) -> Result<()> {
-        let values = [counter.0, source.0, bytes, pattern.word().into(), pattern.width()];
-        let blocks = bytes.div_ceil(16 * u64::from(BLOCK_THREADS)).min(self.most_blocks.into()) as u32;
-        // SAFETY: the kernel takes five 64-bit values, and the caller vouches for the memory.
+        let values = [NULL, NULL, counter.0, source.0, bytes, pattern.word().into(), pattern.width()];
+        let blocks = builtin::blocks_for_items(bytes.div_ceil(16), self.compute_units);
+        // SAFETY: the kernel takes seven 64-bit values, and the caller vouches for the memory.
         unsafe { launch(api, stream, self.count_differences, blocks, &values.each_ref().map(argument)) }
     }
 
@@ -114,7 +95,7 @@ impl Builtin {
         let kernel = self.fill.expect("a driver that leaves fills to a kernel names one");
         let count = bytes / pattern.width();
         let values = [to.0, count, pattern.word().into(), pattern.width()];
-        let blocks = count.div_ceil(BLOCK_THREADS.into()).min(self.most_blocks.into()) as u32;
+        let blocks = builtin::blocks_for_items(count, self.compute_units);
         // SAFETY: the kernel takes four 64-bit values, and the caller vouches for the memory.
         unsafe { launch(api, stream, kernel, blocks, &values.each_ref().map(argument)) }
     }
@@ -127,13 +108,15 @@ impl Builtin {
         stream: Object,
         copy: &ShapedCopy,
     ) -> Result<()> {
-        copy.parts(MOST_UNITS * copy.unit().written()).try_for_each(|part| {
-            let Geometry { method, blocks, indices, tile } = Geometry::of(&part);
-            let kernel = self.shaped.iter().find(|(key, _)| *key == (method, part.unit()));
-            let &(_, kernel) = kernel.expect("each unit has a kernel for each method that it is given");
-            // SAFETY: each of these kernels takes the indices, and some the tile as well.
-            unsafe { launch(api, stream, kernel, blocks, &[argument(&indices), argument(&tile)]) }
-        })
+        Geometry::parts(copy, [copy.to().0, copy.from().0]).try_for_each(
+            |Geometry { kernel, blocks, indices, tile }| {
+                let kernel = self.shaped.iter().find(|(known, _)| *known == kernel);
+                let &(_, kernel) = kernel.expect("each unit has a kernel for each method that it is given");
+                let arguments = [argument(&NULL), argument(&NULL), argument(&indices), argument(&tile)];
+                // SAFETY: these are the arguments of each such kernel.
+                unsafe { launch(api, stream, kernel, blocks, &arguments) }
+            },
+        )
     }
 
     /// # Safety
@@ -144,9 +127,11 @@ impl Builtin {
         stream: Object,
         table: &[Piece],
     ) -> Result<()> {
-        let (values, blocks) =
-            ([table.as_ptr() as u64, table.len() as u64], table.len().div_ceil(PIECES_IN_BLOCK) as u32);
-        // SAFETY: the kernel takes two 64-bit values, and the device can address the table.
+        let (values, blocks) = (
+            [NULL, NULL, table.as_ptr() as u64, table.len() as u64],
+            builtin::blocks_for_pieces(table.len() as u64),
+        );
+        // SAFETY: the kernel takes four 64-bit values, and the device can address the table.
         unsafe { launch(api, stream, self.copy_pieces, blocks, &values.each_ref().map(argument)) }
     }
 }

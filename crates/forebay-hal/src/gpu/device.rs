@@ -40,6 +40,7 @@ pub(super) fn describe<V: Vendor>(api: &V, device: c_int) -> Result<Properties> 
             page_granule: has_pages.then(|| pages::granule(api, device)).transpose()?,
             has_pointers: true,
             shares_host_memory: false,
+            is_software: false,
             copies_pageable_directly: attribute(V::ATTRIBUTES.uses_host_page_tables)? != 0,
             has_managed_memory: attribute(V::ATTRIBUTES.concurrent_managed_access)? != 0,
         })

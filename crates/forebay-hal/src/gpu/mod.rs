@@ -6,7 +6,6 @@ mod builtin;
 mod context;
 mod device;
 mod events;
-mod geometry;
 mod graphs;
 mod modules;
 mod pages;

@@ -135,7 +135,7 @@ unsafe impl<V: Vendor> Kernels for Gpu<V> {
         parameters: &Parameters,
     ) -> Result<()> {
         let mut values: SmallVec<[*const c_void; 16]> = SmallVec::new();
-        for (_, value) in parameters.iter() {
+        for value in parameters.values() {
             values.push(value.as_ptr().cast());
         }
         // SAFETY: the caller vouches for the kernel and its arguments, which the driver copies.

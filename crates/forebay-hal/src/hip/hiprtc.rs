@@ -8,9 +8,7 @@ use parking_lot::Mutex;
 use super::library;
 use crate::gpu::rtc::CompilerCalls;
 use crate::gpu::table::{Callee, Maker};
-use crate::{Compilation, Compiled, Error, Result, SourceFile};
-
-const BUILTIN_SOURCE: &str = include_str!("../../kernels/builtin.cu");
+use crate::{Compilation, Compiled, Error, Result};
 
 /// A loaded hiprtc.
 pub struct Hiprtc {
@@ -56,9 +54,7 @@ impl Hiprtc {
         if let Some(binary) = known.get(architecture) {
             return Ok(binary);
         }
-        let main = SourceFile { name: "builtin.cu".to_owned(), text: BUILTIN_SOURCE.to_owned() };
-        let compilation = Compilation { main, headers: Vec::new(), options: vec!["-std=c++17".to_owned()] };
-        let Compiled { binary, log } = self.compile(&compilation, architecture)?;
+        let Compiled { binary, log } = self.compile(&crate::builtin::compilation(), architecture)?;
         let binary = binary.ok_or_else(|| Error::failed("compile the built-in kernels", log))?;
         Ok(known.entry(architecture.to_owned()).or_insert(binary.leak()))
     }

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 use sysinfo::{CpuRefreshKind, System};
 
 use self::budget::Budget;
-use self::queue::{Point, Queue};
+use self::queue::Point;
+pub(crate) use self::queue::Queue;
 use crate::cpu::{self, HostChunks, HostPages, Stores};
 use crate::{
     Address, Backend, Callback, Error, EventHandle, Family, MemoryInfo, NativeStream, Paging, Pattern,
@@ -45,6 +46,7 @@ fn describe() -> Properties {
         page_granule: None,
         has_pointers: true,
         shares_host_memory: true,
+        is_software: false,
         copies_pageable_directly: true,
         has_managed_memory: true,
     }

@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use crate::{Callback, Error, Result};
 
 #[derive(Default)]
-pub(super) struct Queue {
+pub(crate) struct Queue {
     state: Mutex<State>,
     /// Tasks ever pushed and finished. Both change only under `state`.
     pushed: AtomicU64,
@@ -36,7 +36,7 @@ pub(super) struct Point {
 }
 
 impl Queue {
-    pub(super) fn push(self: &Arc<Self>, task: Callback) -> Result<()> {
+    pub(crate) fn push(self: &Arc<Self>, task: Callback) -> Result<()> {
         let mut state = self.state.lock();
         if !state.has_thread {
             let queue = Arc::clone(self);
@@ -51,7 +51,7 @@ impl Queue {
     }
 
     /// Lets the thread end once it has run every task.
-    pub(super) fn close(&self) {
+    pub(crate) fn close(&self) {
         self.state.lock().closed = true;
         self.task_pushed.notify_one();
     }

@@ -1,6 +1,6 @@
 //! What a compiled kernel can be given.
 
-use forebay_hal::Parameters;
+use forebay_hal::{Memory, Parameters, Passing};
 
 use crate::foreign::{UseList, for_tuples};
 use crate::{AsView, AsViewMut, Pod, Uses};
@@ -27,17 +27,31 @@ pub struct ByValue<T>(pub T);
 #[derive(Debug)]
 pub struct Indirect<U>(pub U);
 
+#[inline(always)]
+pub(super) fn pass_memory<'a>(
+    uses: impl Uses<'a>,
+    passing: Passing,
+    list: &mut UseList<'a>,
+    parameters: &mut Parameters,
+) {
+    let first = list.len();
+    uses.declare(list);
+    for used in &list[first..] {
+        parameters.push_memory(Memory { start: used.span.address(), bytes: used.span.bytes, passing });
+    }
+}
+
 impl<'a, V: AsView> Arguments<'a> for &'a V {
     #[inline(always)]
     fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
-        parameters.push_memory(self.declare(list));
+        pass_memory(self, Passing::Read, list, parameters);
     }
 }
 
 impl<'a, V: AsViewMut> Arguments<'a> for &'a mut V {
     #[inline(always)]
     fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
-        parameters.push_memory(self.declare(list));
+        pass_memory(self, Passing::Written, list, parameters);
     }
 }
 
@@ -50,8 +64,8 @@ impl<'a, T: Pod> Arguments<'a> for ByValue<T> {
 
 impl<'a, U: Uses<'a>> Arguments<'a> for Indirect<U> {
     #[inline(always)]
-    fn pass(self, list: &mut UseList<'a>, _: &mut Parameters) {
-        self.0.declare(list);
+    fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
+        pass_memory(self.0, Passing::Indirect, list, parameters);
     }
 }
 

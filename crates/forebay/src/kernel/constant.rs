@@ -1,5 +1,6 @@
-use forebay_hal::Parameters;
+use forebay_hal::{Parameters, Passing};
 
+use super::arguments::pass_memory;
 use super::{Arguments, Module};
 use crate::foreign::UseList;
 use crate::{Address, Buffer, Error, MemoryKind, Pod, Result, Stream, Uses, View};
@@ -70,8 +71,8 @@ impl Stream {
 
 impl<'a, T: Pod> Arguments<'a> for &'a Constant<T> {
     #[inline]
-    fn pass(self, list: &mut UseList<'a>, _: &mut Parameters) {
-        self.declare(list);
+    fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
+        pass_memory(self, Passing::Constant, list, parameters);
     }
 }
 

@@ -4,9 +4,10 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use forebay_hal::Parameters;
+use forebay_hal::{Parameters, Passing};
 use parking_lot::Mutex;
 
+use super::arguments::pass_memory;
 use super::host_arguments::Lent;
 use super::{Arguments, HostArguments};
 use crate::foreign::UseList;
@@ -125,7 +126,7 @@ impl<'a> Uses<'a> for &'a ErrorLog {
 impl<'a> Arguments<'a> for &'a ErrorLog {
     #[inline]
     fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
-        parameters.push_memory(self.declare(list));
+        pass_memory(self, Passing::Written, list, parameters);
     }
 }
 

@@ -22,4 +22,4 @@ pub use host::Items;
 pub use host_arguments::{Atomic, HostArguments};
 pub use launch::{Kernel, Occupancy};
 pub use module::Module;
-pub use source::{KernelSource, PRELUDE};
+pub use source::KernelSource;

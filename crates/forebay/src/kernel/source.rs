@@ -1,13 +1,9 @@
 use std::path::Path;
 
-use forebay_hal::{Compilation, SourceFile};
+use forebay_hal::{Compilation, PRELUDE, PRELUDE_NAME, SourceFile};
 
 use crate::{Error, Result};
 
-/// The text of `forebay_kernel.h`, which every [`KernelSource`] can include. Write it to a file to compile
-/// kernels ahead of time.
-pub const PRELUDE: &str = include_str!("forebay_kernel.h");
-const PRELUDE_NAME: &str = "forebay_kernel.h";
 const MOST_FILE_BYTES: u64 = 256 << 20;
 
 /// Kernels as text, for [`Module::compile`](crate::Module::compile).

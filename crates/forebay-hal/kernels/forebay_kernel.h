@@ -20,7 +20,8 @@ typedef unsigned long fb_u64;
 #define FB_SHARED __local
 #define FB_SHARED_POINTER __local
 
-#define FB_CONSTANT(type, name, len)
+#define FB_CONSTANT(type, name, len)                                                                         \
+    __kernel void fb_size_of_##name(__global fb_u64 *bytes) { *bytes = sizeof(type) * (len); }
 #define FB_AND_CONSTANT(type, name) , __constant type *name
 #define FB_DYNAMIC_SHARED(type, name)
 #define FB_AND_DYNAMIC_SHARED(type, name) , __local type *name

@@ -1,15 +1,17 @@
 //! How a shaped copy maps onto blocks and threads. The structures mirror those in `builtin.cu`.
 
-use crate::{Address, MOST_AXES, ShapedCopy, Unit};
+use bytemuck::{Pod, Zeroable};
 
-pub(super) const BLOCK_THREADS: u32 = 256;
+use super::BLOCK_THREADS;
+use crate::{MOST_AXES, ShapedCopy, Unit};
+
 /// Kernels index in 31 bits, so a longer copy is launched in parts.
-pub(super) const MOST_UNITS: u64 = (1 << 31) - 1;
+const MOST_UNITS: u64 = (1 << 31) - 1;
 const UNITS_IN_STRIDED_BLOCK: u32 = 4 * BLOCK_THREADS;
 const TILE_BYTES: u64 = 16 << 10;
 const MOST_TILE_UNITS: u64 = 4096;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 struct Divisor {
     value: u32,
@@ -24,33 +26,34 @@ impl Divisor {
     }
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 struct Axis {
     to: u64,
     from: u64,
     len: Divisor,
+    padding: u32,
 }
 
 impl From<crate::Axis> for Axis {
     fn from(axis: crate::Axis) -> Self {
-        Self { to: axis.to, from: axis.from, len: Divisor::new(axis.len) }
+        Self { to: axis.to, from: axis.from, len: Divisor::new(axis.len), padding: 0 }
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct IndexBox {
-    to: Address,
-    from: Address,
+pub(crate) struct IndexBox {
+    to: u64,
+    from: u64,
     count: u32,
     rank: u32,
     axes: [Axis; MOST_AXES],
 }
 
 impl IndexBox {
-    fn new(copy: &ShapedCopy, axes: impl Iterator<Item = crate::Axis>) -> Self {
-        let mut indices = Self { to: copy.to(), from: copy.from(), count: 1, ..Self::default() };
+    fn new(axes: impl Iterator<Item = crate::Axis>) -> Self {
+        let mut indices = Self { count: 1, ..Self::default() };
         for axis in axes {
             indices.axes[indices.rank as usize] = axis.into();
             indices.rank += 1;
@@ -60,32 +63,61 @@ impl IndexBox {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Tile {
+pub(crate) struct Tile {
     inner: Axis,
     across: Axis,
     inner_total: u32,
     across_total: u32,
     inner_axis: u32,
+    padding: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Method {
+enum Method {
     Strided,
     Tiled,
     FullTiled,
 }
 
-pub(super) struct Geometry {
-    pub(super) method: Method,
-    pub(super) blocks: u32,
-    pub(super) indices: IndexBox,
-    pub(super) tile: Tile,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ShapedKernel(Method, Unit);
+
+impl ShapedKernel {
+    #[cfg(any(feature = "cuda", feature = "hip"))]
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        let units = [1, 2, 4, 8, 16].map(Unit::Bytes).into_iter().chain([Unit::Widen, Unit::Narrow]);
+        let all = units.flat_map(|unit| {
+            [Method::Strided, Method::Tiled, Method::FullTiled].map(|method| Self(method, unit))
+        });
+        all.filter(|&Self(method, unit)| method != Method::FullTiled || full_tile(unit).is_some())
+    }
+
+    pub(crate) fn name(self) -> String {
+        let method = match self.0 {
+            Method::Strided => "strided",
+            Method::Tiled => "tiled",
+            Method::FullTiled => "full_tiled",
+        };
+        match self.1 {
+            Unit::Bytes(width) => format!("{method}_{width}"),
+            Unit::Widen => format!("{method}_widen"),
+            Unit::Narrow => format!("{method}_narrow"),
+        }
+    }
+}
+
+/// One launch. After its bases, the kernel takes `indices` and `tile`.
+pub(crate) struct Geometry {
+    pub(crate) kernel: ShapedKernel,
+    pub(crate) blocks: u32,
+    pub(crate) indices: IndexBox,
+    pub(crate) tile: Tile,
 }
 
 /// The extents that a unit's kernel with fixed tiles was compiled for.
-pub(super) fn full_tile(unit: Unit) -> Option<(u64, u64)> {
+fn full_tile(unit: Unit) -> Option<(u64, u64)> {
     match unit {
         Unit::Bytes(4) => Some((64, 64)),
         Unit::Bytes(8) => Some((64, 32)),
@@ -95,12 +127,22 @@ pub(super) fn full_tile(unit: Unit) -> Option<(u64, u64)> {
 }
 
 impl Geometry {
+    /// The launches for `copy`, whose first bytes lie at these offsets from the two bases.
+    pub(crate) fn parts(copy: &ShapedCopy, [to, from]: [u64; 2]) -> impl Iterator<Item = Self> {
+        copy.parts(MOST_UNITS * copy.unit().written()).map(move |part| {
+            let mut geometry = Self::of(&part);
+            geometry.indices.to = to + (part.to().0 - copy.to().0);
+            geometry.indices.from = from + (part.from().0 - copy.from().0);
+            geometry
+        })
+    }
+
     /// `copy` has at most [`MOST_UNITS`].
-    pub(super) fn of(copy: &ShapedCopy) -> Self {
+    fn of(copy: &ShapedCopy) -> Self {
         copy.transposed_axis().and_then(|across| Self::tiled(copy, across)).unwrap_or_else(|| {
-            let indices = IndexBox::new(copy, copy.axes().iter().copied());
+            let indices = IndexBox::new(copy.axes().iter().copied());
             Self {
-                method: Method::Strided,
+                kernel: ShapedKernel(Method::Strided, copy.unit()),
                 blocks: indices.count.div_ceil(UNITS_IN_STRIDED_BLOCK),
                 indices,
                 tile: Tile::default(),
@@ -132,16 +174,17 @@ impl Geometry {
         let mut steps = [in_tiles(inner, inner_len), in_tiles(across, across_len)];
         let inner_axis = usize::from(steps[1].len * 4 < steps[0].len);
         steps.swap(0, inner_axis);
-        let indices = IndexBox::new(copy, steps.into_iter().chain(others.map(|(_, &axis)| axis)));
+        let indices = IndexBox::new(steps.into_iter().chain(others.map(|(_, &axis)| axis)));
         let tile = Tile {
             inner: crate::Axis { len: inner_len, ..inner }.into(),
             across: crate::Axis { len: across_len, ..across }.into(),
             inner_total: inner.len as u32,
             across_total: across.len as u32,
             inner_axis: inner_axis as u32,
+            padding: 0,
         };
         (inner_len * across_len >= BLOCK_THREADS.into()).then_some(Self {
-            method,
+            kernel: ShapedKernel(method, unit),
             blocks: indices.count,
             indices,
             tile,

@@ -1,0 +1,35 @@
+//! What every back end that runs `builtin.cu` needs to know about it.
+//!
+//! Each kernel begins with a base for its destination and one for its source, and all its other addresses are
+//! offsets from those. A back end with pointers can pass null bases.
+
+mod geometry;
+
+pub(crate) use geometry::{Geometry, ShapedKernel};
+
+use crate::LaunchShape;
+
+const BLOCK_THREADS: u32 = 256;
+/// Enough blocks to fill a compute unit.
+const BLOCKS_PER_UNIT: u64 = 8;
+const PIECES_IN_BLOCK: u64 = BLOCK_THREADS as u64 / 32;
+
+#[cfg(any(feature = "hip", feature = "opencl"))]
+pub(crate) fn compilation() -> crate::Compilation {
+    let file = |name: &str, text: &str| crate::SourceFile { name: name.to_owned(), text: text.to_owned() };
+    let main = file("builtin.cu", include_str!("../../kernels/builtin.cu"));
+    crate::Compilation { main, headers: vec![file(crate::PRELUDE_NAME, crate::PRELUDE)], options: Vec::new() }
+}
+
+pub(crate) fn shape(blocks: u32) -> LaunchShape {
+    LaunchShape { blocks: [blocks, 1, 1], threads: [BLOCK_THREADS, 1, 1], shared_bytes: 0 }
+}
+
+pub(crate) fn blocks_for_pieces(pieces: u64) -> u32 {
+    pieces.div_ceil(PIECES_IN_BLOCK) as u32
+}
+
+/// For a kernel whose threads loop over `items`.
+pub(crate) fn blocks_for_items(items: u64, compute_units: u32) -> u32 {
+    items.div_ceil(BLOCK_THREADS.into()).min(u64::from(compute_units) * BLOCKS_PER_UNIT) as u32
+}

@@ -1,0 +1,200 @@
+//! Shaped copies, batches and comparisons. Kernels do the device's side, and the host packs or unpacks its own.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use bytemuck::bytes_of;
+use parking_lot::Mutex;
+
+use super::OpenCl;
+use super::api::Object;
+use super::memory::{Base, Place};
+use super::operation::Operation;
+use super::program::{Argument, Kernel};
+use crate::builtin::{self, Geometry};
+use crate::cpu::{self, Stores};
+use crate::{Address, Compilation, Error, Pattern, Piece, Result, ShapedCopy};
+
+/// The most scratch that one part of a shaped copy takes.
+const MOST_PACKED: u64 = 64 << 20;
+/// Up to this many pieces are cheaper as commands of their own than through a table.
+const MOST_LOOSE_PIECES: usize = 8;
+const PIECE_ALIGNMENT: u64 = 16;
+
+pub(super) struct Builtin {
+    program: Object,
+    kernels: Mutex<HashMap<String, Arc<Kernel>>>,
+}
+
+impl OpenCl {
+    /// The first call compiles them all.
+    fn builtin(&self, name: &str) -> Result<Arc<Kernel>> {
+        // Some drivers print the count of their warnings about loops that they did not unroll.
+        let quiet = || Compilation { options: vec!["-w".to_owned()], ..builtin::compilation() };
+        let build = || match self.build(&quiet())? {
+            (Some(program), _) => Ok(Builtin { program, kernels: Mutex::default() }),
+            (None, log) => Err(Error::failed("compile the built-in kernels", log)),
+        };
+        let Builtin { program, kernels } = self.builtin.get_or_init(build).as_ref().map_err(Error::clone)?;
+        let mut kernels = kernels.lock();
+        if let Some(kernel) = kernels.get(name) {
+            return Ok(Arc::clone(kernel));
+        }
+        let kernel = Kernel::find(program, name)?
+            .ok_or_else(|| Error::unsupported("convert", "the device has no f64"))?;
+        Ok(Arc::clone(kernels.entry(name.to_owned()).or_insert(Arc::new(kernel))))
+    }
+}
+
+#[expect(clippy::missing_safety_doc, reason = "the contract of `Operation` covers every method")]
+impl Operation<'_> {
+    /// Every built-in kernel begins with the bases of its destination and its source.
+    unsafe fn run_builtin<const N: usize>(
+        &self,
+        name: &str,
+        blocks: u32,
+        ends: [Place; 2],
+        rest: [Argument<'_>; N],
+    ) -> Result<()> {
+        let arguments = Vec::from_iter(ends.map(|end| Argument::Memory(end.base)).into_iter().chain(rest));
+        // SAFETY: the caller's promise.
+        unsafe { self.device.builtin(name)?.launch(self.queue, &builtin::shape(blocks), &arguments, &[]) }
+    }
+
+    /// `to` and `from` stand for the copy's own first bytes, and are equally aligned.
+    unsafe fn copy_on_device(&self, to: Place, from: Place, copy: &ShapedCopy) -> Result<()> {
+        Geometry::parts(copy, [to.offset, from.offset]).try_for_each(|part| {
+            let rest = [Argument::Value(bytes_of(&part.indices)), Argument::Value(bytes_of(&part.tile))];
+            // SAFETY: the caller's promise.
+            unsafe { self.run_builtin(&part.kernel.name(), part.blocks, [to, from], rest) }
+        })
+    }
+
+    pub(super) unsafe fn copy_shaped(&mut self, copy: &ShapedCopy) -> Result<()> {
+        let (chunks, aligned) = (&self.device.chunks, Address(0));
+        let (to, from) = (chunks.place(copy.to()), chunks.place(copy.from()));
+        // SAFETY: the caller's promise. The parts take turns with the scratch, in the queue's order.
+        unsafe {
+            match (copy.as_flat(), to.is_on_host(), from.is_on_host()) {
+                (Some(Piece { bytes, .. }), ..) => return self.copy(to, from, bytes),
+                (_, true, true) => return self.copy_on_host(copy.clone()),
+                (_, false, false) => return self.copy_on_device(to, from, copy),
+                _ => {}
+            }
+            let most = copy.bytes().min(MOST_PACKED);
+            let (near, far) = (self.scratch_on_device(most)?, self.scratch_on_host(most)?);
+            copy.parts(MOST_PACKED).try_for_each(|part| {
+                let (to, from, bytes) = (chunks.place(part.to()), chunks.place(part.from()), part.bytes());
+                let ((pack, unpack), (gather, scatter)) = (part.through(far), part.through(aligned));
+                if from.is_on_host() {
+                    let packed = if pack.as_flat().is_some() {
+                        from
+                    } else {
+                        self.copy_on_host(pack).map(|()| Place::on_host(far))?
+                    };
+                    self.copy(near, packed, bytes).and_then(|()| self.copy_on_device(to, near, &scatter))
+                } else {
+                    self.copy_on_device(near, from, &gather)?;
+                    if unpack.as_flat().is_some() {
+                        return self.copy(to, near, bytes);
+                    }
+                    self.copy(Place::on_host(far), near, bytes).and_then(|()| self.copy_on_host(unpack))
+                }
+            })
+        }
+    }
+
+    pub(super) unsafe fn copy_pieces(&mut self, table: &[Piece]) -> Result<()> {
+        let mut groups = BTreeMap::<(Base, Base), Vec<Piece>>::new();
+        for piece in table {
+            let [to, from] = [piece.to, piece.from].map(|address| self.device.chunks.place(address));
+            groups.entry((to.base, from.base)).or_default().push(Piece {
+                to: Address(to.offset),
+                from: Address(from.offset),
+                ..*piece
+            });
+        }
+        // SAFETY: the caller's promise.
+        groups.into_iter().try_for_each(|((to, from), pieces)| unsafe { self.copy_group(to, from, pieces) })
+    }
+
+    /// The pieces' addresses are offsets from the two bases.
+    unsafe fn copy_group(&mut self, to: Base, from: Base, mut pieces: Vec<Piece>) -> Result<()> {
+        let at = |base: Base, Address(offset): Address| Place { base, offset };
+        // SAFETY: the caller's promise. Each piece has bytes of its own in the scratch.
+        unsafe {
+            if (to, from) == (Base::Host, Base::Host) {
+                return self.on_host(move || cpu::copy_pieces(&pieces, Stores::Cached));
+            } else if pieces.len() <= MOST_LOOSE_PIECES {
+                return pieces
+                    .iter()
+                    .try_for_each(|piece| self.copy(at(to, piece.to), at(from, piece.from), piece.bytes));
+            } else if to != Base::Host && from != Base::Host {
+                return self.copy_table(to, from, pieces);
+            }
+            let bytes = pieces.iter().map(|piece| piece.bytes.next_multiple_of(PIECE_ALIGNMENT)).sum();
+            let (near, far, mut offset) = (self.scratch_on_device(bytes)?, self.scratch_on_host(bytes)?, 0);
+            let mut on_host = pieces.clone();
+            for (piece, hosts) in pieces.iter_mut().zip(&mut on_host) {
+                let middle = if from == Base::Host {
+                    (&mut piece.from, &mut hosts.to)
+                } else {
+                    (&mut piece.to, &mut hosts.from)
+                };
+                (*middle.0, *middle.1) = (Address(offset), far + offset);
+                offset += piece.bytes.next_multiple_of(PIECE_ALIGNMENT);
+            }
+            if from == Base::Host {
+                self.copy_group(from, from, on_host)?;
+                self.copy(near, Place::on_host(far), bytes)
+                    .and_then(|()| self.copy_table(to, near.base, pieces))
+            } else {
+                self.copy_table(near.base, from, pieces)?;
+                self.copy(Place::on_host(far), near, bytes).and_then(|()| self.copy_group(to, to, on_host))
+            }
+        }
+    }
+
+    unsafe fn copy_table(&mut self, to: Base, from: Base, pieces: Vec<Piece>) -> Result<()> {
+        let (start, bytes, count) =
+            (Address(pieces.as_ptr() as u64), size_of_val(&*pieces) as u64, pieces.len() as u64);
+        self.keep(pieces);
+        // SAFETY: the caller's promise; the table is kept until the commands have completed.
+        unsafe {
+            let rest = [
+                Argument::Memory(self.bring(Place::on_host(start), bytes)?.base),
+                Argument::Value(bytes_of(&count)),
+            ];
+            self.run_builtin(
+                "copy_pieces",
+                builtin::blocks_for_pieces(count),
+                [to, from].map(|base| Place { base, offset: 0 }),
+                rest,
+            )
+        }
+    }
+
+    pub(super) unsafe fn count_differences(
+        &mut self,
+        counter: Place,
+        source: Place,
+        bytes: u64,
+        pattern: Pattern,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut near =
+                |place: Place, bytes| if place.is_on_host() { self.bring(place, bytes) } else { Ok(place) };
+            let (to, from) = (near(counter, 8)?, near(source, bytes)?);
+            let values = [to.offset, from.offset, bytes, pattern.word().into(), pattern.width()];
+            let blocks = builtin::blocks_for_items(bytes.div_ceil(16), self.device.properties.compute_units);
+            self.run_builtin(
+                "count_differences",
+                blocks,
+                [to, from],
+                values.each_ref().map(|value| Argument::Value(bytes_of(value))),
+            )?;
+            if counter.is_on_host() { self.copy(counter, to, 8) } else { Ok(()) }
+        }
+    }
+}
