@@ -33,7 +33,9 @@ def read_output(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, kind: str) -> str:
 def compile_to_ptx(source: Path) -> str:
     nvrtc = load_nvrtc()
     program = ctypes.c_void_p()
-    text, name = (ctypes.pointer(ctypes.c_char_p(part)) for part in (PRELUDE.read_bytes(), PRELUDE.name.encode()))
+    text, name = (
+        ctypes.pointer(ctypes.c_char_p(part)) for part in (PRELUDE.read_bytes(), PRELUDE.name.encode())
+    )
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), source.name.encode(), 1, text, name)
     options = (ctypes.c_char_p * len(OPTIONS))(*OPTIONS)
     if nvrtc.nvrtcCompileProgram(program, len(OPTIONS), options) != 0:

@@ -46,7 +46,10 @@ fn a_named_device_never_falls_back() {
         assert!(error(&["selftest", "--backend", name]).contains(&format!("{name} is not available")));
     }
     for name in ["tpu", "host:0", "cuda:-1", ""] {
-        assert!(error(&["devices", "--backend", name]).contains("names are cuda:N, hip:N, host"), "{name}");
+        assert!(
+            error(&["devices", "--backend", name]).contains("names are cuda:N, hip:N, opencl:N, host"),
+            "{name}"
+        );
     }
 }
 

@@ -97,6 +97,10 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()>;
     /// Names a live foreign stream, as the calling thread means it. The handle is never destroyed.
     unsafe fn adopt_stream(&self, native: NativeStream) -> Result<StreamHandle>;
+    /// Undoes one [`adopt_stream`](Self::adopt_stream). The stream's owner may have destroyed it already.
+    unsafe fn end_adoption(&self, _stream: StreamHandle) -> Result<()> {
+        Ok(())
+    }
     /// The handle with which the calling thread can queue foreign work on the stream.
     fn native_stream(&self, stream: StreamHandle) -> NativeStream {
         NativeStream(stream.0 as usize)

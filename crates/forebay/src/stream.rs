@@ -277,6 +277,14 @@ impl Drop for Stream {
             Some(Barrier::InCallback) if is_adopted => close(),
             _ => self.driver().dispose(close),
         }
+        if is_adopted {
+            let driver = Arc::clone(&self.timeline.driver);
+            let end = move || {
+                // SAFETY: the timeline has let go of the stream.
+                log_failure(driver.call("end an adoption", |backend| unsafe { backend.end_adoption(handle) }))
+            };
+            self.driver().dispose(end);
+        }
     }
 }
 

@@ -1,13 +1,19 @@
 //! What it costs the host to queue a launch or a replay.
 
-use anyhow::Result;
-use forebay::{Arena, AsViewMut, Buffer, Device, Grid, Kernel, Module, Stream};
+use anyhow::{Context, Result};
+use forebay::{Arena, AsViewMut, Buffer, Device, Grid, Kernel, KernelSource, Module, Stream};
+use forebay_hal::{
+    Address, Compilation, KernelHandle, Kernels, LaunchShape, Memory, ModuleHandle, Parameters, Passing,
+};
+use forebay_hal::{PRELUDE, PRELUDE_NAME, SourceFile};
 
 use super::cuda_peers::{CudaPeers, KERNEL, PTX};
 use super::timing::{RawStream, race_in_bursts};
 use super::{Group, Row};
 
 const LEN: usize = 256;
+const SOURCE: &str = "#include <forebay_kernel.h>
+FB_KERNEL void empty(FB_GLOBAL int *a, FB_GLOBAL int *b, FB_GLOBAL int *c, FB_GLOBAL int *d, fb_u64 len) {}";
 
 type Buffers = [Buffer<u32>; 4];
 
@@ -38,23 +44,71 @@ impl Empty {
     }
 }
 
+/// The same kernel straight on a back end, with null pointers.
+struct BareKernel<'a> {
+    kernels: &'a dyn Kernels,
+    module: ModuleHandle,
+    kernel: KernelHandle,
+    parameters: Parameters,
+}
+
+impl<'a> BareKernel<'a> {
+    fn load(kernels: &'a dyn Kernels) -> Result<Self> {
+        let file = |name: &str, text: &str| SourceFile { name: name.to_owned(), text: text.to_owned() };
+        let (main, headers) = (file("empty.cu", SOURCE), vec![file(PRELUDE_NAME, PRELUDE)]);
+        let compiled = kernels.compile(&Compilation { main, headers, options: Vec::new() })?;
+        let mut parameters = Parameters::default();
+        (0..4).for_each(|_| {
+            parameters.push_memory(Memory { start: Address(0), bytes: 0, passing: Passing::Read })
+        });
+        parameters.push_value(&[0; 8]);
+        // SAFETY: it is the compiler's output.
+        unsafe {
+            let module = kernels.load_module(&compiled.binary.context(compiled.log)?)?;
+            Ok(Self {
+                kernels,
+                module,
+                kernel: kernels.kernel(module, KERNEL)?.context("no kernel")?.0,
+                parameters,
+            })
+        }
+    }
+
+    fn launch(&self, stream: &RawStream<'_>) -> Result<()> {
+        let shape = LaunchShape { blocks: [1; 3], threads: [LEN as u32, 1, 1], shared_bytes: 0 };
+        // SAFETY: the arguments are the kernel's, and it touches nothing.
+        Ok(unsafe { self.kernels.launch(stream.handle, self.kernel, &shape, &self.parameters) }?)
+    }
+}
+
+impl Drop for BareKernel<'_> {
+    fn drop(&mut self) {
+        // SAFETY: each race ends with a wait for the device.
+        _ = unsafe { self.kernels.unload_module(self.module) };
+    }
+}
+
 pub fn run(device: &Device) -> Result<Vec<Row>> {
     let peers = CudaPeers::of(device, LEN)?;
-    // SAFETY: the text is whole PTX.
-    let empty = Empty(
-        peers
-            .as_ref()
-            .map(|_| unsafe { Module::load(device, "empty.ptx", PTX.as_bytes()) }?.kernel(KERNEL))
+    let module = match peers {
+        // SAFETY: the text is whole PTX.
+        Some(_) => Some(unsafe { Module::load(device, "empty.ptx", PTX.as_bytes()) }?),
+        None => device
+            .runs_compiled_kernels()
+            .then(|| Module::compile(device, &KernelSource::new("empty.cu", SOURCE)))
             .transpose()?,
-    );
+    };
+    let empty = Empty(module.map(|module| module.kernel(KERNEL)).transpose()?);
+    let bare = device.backend().kernels().filter(|_| peers.is_none()).map(BareKernel::load).transpose()?;
     let (streams, raw) =
         ([device.stream()?, device.stream()?], [RawStream::on(device)?, RawStream::on(device)?]);
     let mut own = [buffers(&streams[0])?, buffers(&streams[1])?];
-    let raw_name = if peers.is_some() { "cuLaunchKernel" } else { "the back end's own callback" };
-    let raw_launch = |stream: usize| match &peers {
-        Some(peers) => peers.launch_raw(stream),
+    let raw_name = if peers.is_some() { "cuLaunchKernel" } else { "the back end's own call" };
+    let raw_launch = |stream: usize| match (&peers, &bare) {
+        (Some(peers), _) => peers.launch_raw(stream),
+        (_, Some(bare)) => bare.launch(&raw[stream]),
         // SAFETY: the stream is live, and the callback does nothing.
-        None => Ok(unsafe { raw[stream].backend.callback(raw[stream].handle, Box::new(|| ())) }?),
+        _ => Ok(unsafe { raw[stream].backend.callback(raw[stream].handle, Box::new(|| ())) }?),
     };
     let mut rows = Vec::new();
     let mut race = |case: &str, name: &str, actions: [&mut dyn FnMut(usize) -> Result<()>; 2]| {

@@ -184,7 +184,7 @@ unsafe impl Backend for Host {
 
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: the caller passes a live stream.
-        unsafe { queue(stream) }.end().wait();
+        unsafe { queue(stream) }.drain();
         Ok(())
     }
 

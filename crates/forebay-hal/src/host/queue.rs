@@ -56,6 +56,11 @@ impl Queue {
         self.task_pushed.notify_one();
     }
 
+    /// Waits for the tasks so far.
+    pub(crate) fn drain(self: &Arc<Self>) {
+        self.end().wait();
+    }
+
     pub(super) fn end(self: &Arc<Self>) -> Point {
         Point { queue: Arc::clone(self), tasks: self.pushed.load(Ordering::Acquire), time: None }
     }

@@ -46,7 +46,7 @@ impl OpenCl {
     }
 }
 
-#[expect(clippy::missing_safety_doc, reason = "the contract of `Operation` covers every method")]
+// The contract of `Operation` covers each `unsafe` method.
 impl Operation<'_> {
     /// Every built-in kernel begins with the bases of its destination and its source.
     unsafe fn run_builtin<const N: usize>(

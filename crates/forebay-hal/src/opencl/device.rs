@@ -57,11 +57,15 @@ impl DeviceId {
             .try_fold(!is_old.contains(&true), |all, need| Ok(all && self.info(need)?.to_uint() != 0))
     }
 
-    /// Whether its memory is to be shared virtual memory. A device of OpenCL 1.2 refuses the question.
+    /// Whether its memory is to be shared virtual memory. A device of OpenCL 1.2 refuses the question, and
+    /// NVIDIA's does not get through the conformance suite with it.
     fn has_pointers(self) -> bool {
+        const NVIDIA: u32 = 0x10DE;
         let offered = self.info(device::CL_DEVICE_SVM_CAPABILITIES).map_or(0, InfoType::to_ulong);
+        let by_default =
+            || self.info(device::CL_DEVICE_VENDOR_ID).is_ok_and(|vendor| vendor.to_uint() != NVIDIA);
         offered & device::CL_DEVICE_SVM_COARSE_GRAIN_BUFFER != 0
-            && std::env::var_os("FOREBAY_OPENCL_SVM").is_none_or(|value| value != "0")
+            && std::env::var_os("FOREBAY_OPENCL_SVM").map_or_else(by_default, |value| value != "0")
     }
 
     pub(super) fn describe(self) -> Result<Properties> {

@@ -44,8 +44,8 @@ struct OpenCl {
     held: AtomicU64,
     chunks: Chunks,
     builtin: OnceLock<Result<Builtin>>,
-    /// A stream's handle is its `cl_command_queue`.
-    queues: RwLock<HashMap<StreamHandle, Arc<Queue>>>,
+    /// A stream's handle is its `cl_command_queue`. Each has a count of its creation and its adoptions.
+    queues: RwLock<HashMap<StreamHandle, (Arc<Queue>, usize)>>,
     /// The ends of destroyed streams.
     orphans: Mutex<Vec<Arc<Event>>>,
     /// For commands that are waited for at once.
@@ -81,13 +81,13 @@ impl OpenCl {
         self.queues
             .read()
             .get(&stream)
-            .cloned()
+            .map(|(queue, _)| Arc::clone(queue))
             .ok_or_else(|| Error::failed("the stream", "it is not of this device"))
     }
 
     fn add_queue(&self, queue: Queue) -> StreamHandle {
         let handle = StreamHandle(queue.raw() as u64);
-        self.queues.write().entry(handle).or_insert(Arc::new(queue));
+        self.queues.write().entry(handle).or_insert((Arc::new(queue), 0)).1 += 1;
         handle
     }
 
@@ -114,8 +114,8 @@ impl OpenCl {
     /// # Safety
     /// As [`Operation::copy`].
     unsafe fn copy_and_wait(&self, stream: StreamHandle, to: Place, from: Place, bytes: u64) -> Result<()> {
-        // SAFETY: the caller's promise.
         self.on(stream, |operation| {
+            // SAFETY: the caller's promise.
             unsafe { operation.copy(to, from, bytes) }.and(operation.queue.end().and_then(|end| end.wait()))
         })
     }
@@ -145,7 +145,7 @@ unsafe impl Backend for OpenCl {
     }
 
     fn synchronize_device(&self) -> Result<()> {
-        let queues: Vec<_> = self.queues.read().values().cloned().collect();
+        let queues: Vec<_> = self.queues.read().values().map(|(queue, _)| Arc::clone(queue)).collect();
         let mut ends = queues.iter().map(|queue| queue.end()).collect::<Result<Vec<_>>>()?;
         ends.extend(self.orphans.lock().iter().cloned());
         ends.iter().try_for_each(|end| end.wait())
@@ -215,9 +215,18 @@ unsafe impl Backend for OpenCl {
             orphans.retain(|end| !end.is_complete().unwrap_or(false));
             orphans.push(end);
         });
-        let removed = self.queues.write().remove(&stream);
+        let mut queues = self.queues.write();
+        let is_last =
+            queues.get_mut(&stream).is_some_and(|(_, holders)| std::mem::replace(holders, *holders - 1) == 1);
+        let removed = is_last.then(|| queues.remove(&stream));
+        drop(queues);
         drop(removed);
         end
+    }
+
+    unsafe fn end_adoption(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the adoption holds a reference of its own, which this gives back.
+        unsafe { self.destroy_stream(stream) }
     }
 
     unsafe fn adopt_stream(&self, native: NativeStream) -> Result<StreamHandle> {

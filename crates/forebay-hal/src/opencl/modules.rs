@@ -133,11 +133,8 @@ unsafe impl Kernels for OpenCl {
 
     unsafe fn load_module(&self, binary: &[u8]) -> Result<ModuleHandle> {
         // SAFETY: the caller's promise.
-        let module = Module {
-            program: unsafe { self.load(binary) }?,
-            kernels: Mutex::default(),
-            constants: Mutex::default(),
-        };
+        let program = unsafe { self.load(binary) }?;
+        let module = Module { program, kernels: Mutex::default(), constants: Mutex::default() };
         Ok(ModuleHandle(Box::into_raw(Box::new(module)) as u64))
     }
 

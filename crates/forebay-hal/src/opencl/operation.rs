@@ -18,7 +18,6 @@ pub(super) struct Operation<'a> {
     scratch: Vec<Box<dyn Send>>,
 }
 
-#[expect(clippy::missing_safety_doc, reason = "one contract, stated above, covers every method")]
 impl<'a> Operation<'a> {
     pub(super) fn new(device: &'a OpenCl, queue: &'a Queue) -> Self {
         Self { device, queue, scratch: Vec::new() }

@@ -13,7 +13,7 @@ use super::OpenCl;
 use super::api::{Called, Object, Raw, api};
 use super::memory::Base;
 use super::queue::Queue;
-use crate::{Compilation, Error, LaunchShape, Result};
+use crate::{Compilation, Error, LaunchShape, Result, SourceFile};
 
 fn c_string(text: &str) -> Result<CString> {
     CString::new(text).map_err(|error| Error::failed("the source", error))
@@ -40,6 +40,19 @@ unsafe fn create(
     unsafe { Object::new(call, made, program::release_program) }
 }
 
+/// Each driver has a name of its own for the main file, and not all honour `#line`.
+fn with_own_name(log: &str, name: &str, headers: &[SourceFile]) -> String {
+    let is_drivers = |file: &str| {
+        (file.ends_with(".cl") || ["<kernel>", "<source>", "<stdin>"].contains(&file))
+            && !headers.iter().any(|header| file.ends_with(&header.name))
+    };
+    let rename = |word: &str| match word.split_once(':').filter(|(file, _)| is_drivers(file)) {
+        Some((_, place)) => format!("{name}:{place}"),
+        None => word.to_owned(),
+    };
+    log.split_inclusive(char::is_whitespace).map(rename).collect()
+}
+
 impl OpenCl {
     fn log_of(&self, program: &Object) -> String {
         program::get_program_build_info(program.raw, self.id.0, program::CL_PROGRAM_BUILD_LOG)
@@ -53,10 +66,15 @@ impl OpenCl {
         Compilation { main, headers, options }: &Compilation,
     ) -> Result<(Option<Object>, String)> {
         let (context, devices) = (self.context.raw, [self.id.0]);
-        // A driver has a name of its own for the file.
-        let named = format!("#line 1 \"{}\"\n{}\n", main.name.replace(['"', '\\', '\n'], "/"), main.text);
+        // Some drivers find a header that they were given only by a name in quotes.
+        let quoted = |text: &str| {
+            let quote = |text: String, SourceFile { name, .. }: &SourceFile| {
+                text.replace(&format!("include <{name}>"), &format!("include \"{name}\""))
+            };
+            headers.iter().fold(text.to_owned(), quote)
+        };
         let source = |text: &str| {
-            let text = c_string(text)?;
+            let text = c_string(&quoted(text))?;
             // SAFETY: there is one text, which ends in a zero byte.
             unsafe {
                 create("clCreateProgramWithSource", |api, status| {
@@ -64,8 +82,10 @@ impl OpenCl {
                 })
             }
         };
-        let (compiled, included) =
-            (source(&named)?, headers.iter().map(|header| source(&header.text)).collect::<Result<Vec<_>>>()?);
+        let (compiled, included) = (
+            source(&main.text)?,
+            headers.iter().map(|header| source(&header.text)).collect::<Result<Vec<_>>>()?,
+        );
         let names = headers.iter().map(|header| c_string(&header.name)).collect::<Result<Vec<_>>>()?;
         let (included, names): (Vec<Raw>, Vec<_>) =
             included.iter().zip(&names).map(|(header, name)| (header.raw, name.as_ptr())).unzip();
@@ -83,12 +103,13 @@ impl OpenCl {
             None,
             null_mut(),
         );
+        let log = || with_own_name(&self.log_of(&compiled), &main.name, headers);
         match succeeded(status) {
             Err(CL_COMPILE_PROGRAM_FAILURE | CL_BUILD_PROGRAM_FAILURE) => {
-                return Ok((None, self.log_of(&compiled)));
+                return Ok((None, log()));
             }
             Err(CL_INVALID_COMPILER_OPTIONS) => {
-                return Ok((None, format!("{options:?} has an unknown option\n{}", self.log_of(&compiled))));
+                return Ok((None, format!("{options:?} has an unknown option\n{}", log())));
             }
             other => other.of("clCompileProgram")?,
         }
@@ -97,7 +118,7 @@ impl OpenCl {
             let made = program::link_program(context, &devices, c"", &[compiled.raw], None, null_mut());
             Object::new("clLinkProgram", made, program::release_program)
         }?;
-        Ok((Some(linked), self.log_of(&compiled)))
+        Ok((Some(linked), log()))
     }
 
     /// # Safety
@@ -146,8 +167,8 @@ impl Kernel {
     pub(super) fn find(program: &Object, name: &str) -> Result<Option<Self>> {
         match CString::new(name).map(|name| kernel::create_kernel(program.raw, &name)) {
             Err(_) | Ok(Err(CL_INVALID_KERNEL_NAME)) => Ok(None),
-            // SAFETY: it is a new reference to a kernel.
             Ok(made) => Ok(Some(Self {
+                // SAFETY: it is a new reference to a kernel.
                 object: unsafe { Object::new("clCreateKernel", made, kernel::release_kernel) }?,
                 launching: Mutex::new(()),
             })),
@@ -218,5 +239,20 @@ impl Kernel {
             })
         }
         .map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_log_names_the_users_file_and_leaves_headers_alone() {
+        let headers = [SourceFile { name: "own.cl".to_owned(), text: String::new() }];
+        let log = "<kernel>:3:2: error: a\nerror: /cache/temp_1.cl:4:1: b\n./own.cl:5:1: c";
+        assert_eq!(
+            with_own_name(log, "k.cu", &headers),
+            "k.cu:3:2: error: a\nerror: k.cu:4:1: b\n./own.cl:5:1: c"
+        );
     }
 }

@@ -182,6 +182,9 @@ impl Drop for Queue {
         if !self.is_idle().unwrap_or(true) {
             let queue = self.queue.take();
             self.keep_until_done((queue, Arc::clone(&self.context)));
+        } else {
+            // What is left releases scratch, which must not happen while the process exits.
+            self.helper.drain();
         }
         self.helper.close();
     }

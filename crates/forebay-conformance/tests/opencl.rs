@@ -1,0 +1,114 @@
+//! OpenCL without a GPU. `.ci/run` runs `pocl` with two devices, with and without pointers, and `oclgrind` there.
+
+use forebay::{Batch, Buffer, ConvertTo, Device, Grid, Layout, MemoryKind, Module, Pod, Stream};
+use forebay_conformance::{Verdict, cases, kernel_source};
+
+fn open(index: usize, driver: &str) -> Device {
+    let device = Device::open(&format!("opencl:{index}")).unwrap();
+    assert!(device.properties().driver.contains(driver), "{:?}", device.properties());
+    device
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn pocl_conforms() {
+    let device = open(0, "PoCL");
+    assert_eq!(device.properties().has_pointers, std::env::var("FOREBAY_OPENCL_SVM").unwrap() != "0");
+    let verdicts = cases().map(|case| (case.name, case.run(&device)));
+    let failures = Vec::from_iter(verdicts.filter(|(_, verdict)| !matches!(verdict, Ok(Verdict::Passed))));
+    assert!(failures.is_empty(), "{failures:#?}");
+}
+
+#[test]
+#[ignore = "needs PoCL with two devices"]
+fn pocl_copies_between_two_devices_and_is_not_preferred_to_the_host() {
+    let [first, second] = [0, 1].map(|index| open(index, "PoCL").stream().unwrap());
+    let values = Vec::from_iter(0..600_000u32);
+    let (source, mut copy) = (first.upload(&values).unwrap(), second.alloc(values.len()).unwrap());
+    second.copy(&mut copy, &source).unwrap();
+    assert!(second.download(&copy).unwrap() == values);
+    let columns = Layout::row_major(&[600, 1000]).permuted(&[1, 0]).unwrap();
+    first.copy_shaped(&mut copy, &Layout::row_major(&[1000, 600]), &source, &columns).unwrap();
+    assert!(
+        second
+            .download(&copy)
+            .unwrap()
+            .into_iter()
+            .eq(values.iter().map(|index| index % 600 * 1000 + index / 600))
+    );
+    assert!(!Device::best().unwrap().name().starts_with("opencl"));
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn pocl_kernels_take_pinned_buffers_and_views_at_any_offset() {
+    let device = open(0, "PoCL");
+    let (stream, axpy) = (
+        device.stream().unwrap(),
+        Module::compile(&device, &kernel_source()).unwrap().kernel("axpy").unwrap(),
+    );
+    let (x, mut y) =
+        (stream.upload(&[1u32, 2, 3]).unwrap(), device.pinned_pool().alloc::<u32>(&stream, 2).unwrap());
+    y.as_mut_slice().unwrap().fill(100);
+    // SAFETY: the first arguments are the kernel's, and the second are refused for their number.
+    unsafe {
+        stream.launch(&axpy, Grid::items(2), (&x.slice(1..).unwrap(), &mut y, 10u32, 2u64)).unwrap();
+        let refusal = stream.launch(&axpy, Grid::items(2), (&x, &mut y)).unwrap_err().to_string();
+        assert!(refusal.contains("has 4 parameters, and was given 2"), "{refusal}");
+    }
+    assert_eq!(y.as_slice().unwrap(), [120, 130]);
+}
+
+/// A buffer that is a whole chunk, so that a simulator sees any access beyond it. The chunk is never freed.
+fn exact<T: Pod>(stream: &Stream, elements: &[T]) -> Buffer<T> {
+    let chunk = stream.device().backend().allocate(MemoryKind::Device, None, size_of_val(elements) as u64);
+    // SAFETY: the chunk is new, and has this size.
+    let mut buffer = unsafe { stream.wrap(chunk.unwrap(), elements.len(), MemoryKind::Device, ()) }.unwrap();
+    stream.upload_into(&mut buffer, elements).map(|()| buffer).unwrap()
+}
+
+/// With shapes that take the strided kernel, the tiled one, and the one with fixed tiles.
+fn transpose<D: Pod + PartialEq, S: ConvertTo<D>>(stream: &Stream, make: fn(usize) -> (S, D)) {
+    for (rows, columns) in [(3, 5), (7, 90), (65, 67)] {
+        let source = exact(stream, &Vec::from_iter((0..rows * columns).map(|index| make(index).0)));
+        let (mut result, turned) = (
+            exact(stream, &vec![D::zeroed(); source.len()]),
+            Layout::row_major(&[rows, columns]).permuted(&[1, 0]),
+        );
+        stream
+            .copy_shaped(&mut result, &Layout::row_major(&[columns, rows]), &source, &turned.unwrap())
+            .unwrap();
+        let wanted = (0..source.len()).map(|index| make(index % rows * columns + index / rows).1);
+        assert!(stream.download(&result).unwrap().into_iter().eq(wanted));
+    }
+}
+
+#[test]
+#[ignore = "needs Oclgrind"]
+fn oclgrind_runs_every_built_in_kernel() {
+    let device = open(0, "Oclgrind");
+    let stream = device.stream().unwrap();
+    transpose(&stream, |index| (index as u8, index as u8));
+    transpose(&stream, |index| (index as u16, index as u16));
+    transpose(&stream, |index| (index as u32, index as u32));
+    transpose(&stream, |index| (index as u64, index as u64));
+    transpose(&stream, |index| ([index as u64, 7], [index as u64, 7]));
+    transpose(&stream, |index| (index as f32, index as f64));
+    transpose(&stream, |index| (index as f64, index as f32));
+
+    let bytes = Vec::from_iter((0..8192).map(|index| (index % 251) as u8));
+    let (source, mut copy, mut wanted) = (exact(&stream, &bytes), exact(&stream, &[0; 8192]), vec![0; 8192]);
+    let parts = Vec::from_iter(
+        (0..32).map(|part| (part * 256 + part % 7, 8192 - 8 * part - part / 2 * 17, 8 * part)),
+    );
+    let mut batch = Batch::new();
+    batch.add_parts(&mut copy, &source, parts.iter().copied()).unwrap();
+    stream.copy_batch(batch).unwrap();
+    parts.iter().for_each(|&(to, from, len)| wanted[to..to + len].copy_from_slice(&bytes[from..from + len]));
+    assert_eq!(stream.download(&copy).unwrap(), wanted);
+
+    let mut count = stream.upload(&[u64::from(u32::MAX)]).unwrap();
+    stream.count_differences(&mut count, &source.slice(3..).unwrap(), 5).unwrap();
+    let different = bytes[3..].iter().filter(|&&byte| byte != 5).count() as u64;
+    assert_eq!(stream.download(&count).unwrap(), [u64::from(u32::MAX) + different]);
+}
