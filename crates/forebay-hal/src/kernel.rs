@@ -109,16 +109,32 @@ pub struct Memory {
 struct Parameter {
     first_word: u32,
     bytes: u32,
-    /// `None` for a plain value. Memory has its length in the word after its address.
+    /// `None` for a plain value.
     passing: Option<Passing>,
+    /// Of the memory.
+    length: u64,
 }
 
 /// The arguments of one launch.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Parameters {
-    words: SmallVec<[u64; 24]>,
+    words: SmallVec<[u64; 16]>,
     list: SmallVec<[Parameter; 12]>,
-    unpassed: SmallVec<[Memory; 2]>,
+    unpassed: SmallVec<[Memory; 1]>,
+}
+
+impl Default for Parameters {
+    /// A constant is built in place. Moving the lists' unused room would cost a third of a launch's overhead.
+    #[inline(always)]
+    fn default() -> Self {
+        const {
+            Self {
+                words: SmallVec::new_const(),
+                list: SmallVec::new_const(),
+                unpassed: SmallVec::new_const(),
+            }
+        }
+    }
 }
 
 impl Parameters {
@@ -128,23 +144,21 @@ impl Parameters {
         if matches!(memory.passing, Passing::Constant | Passing::Indirect) {
             return self.unpassed.push(memory);
         }
+        let Memory { start, bytes: length, passing } = memory;
         self.list.push(Parameter {
             first_word: self.words.len() as u32,
             bytes: 8,
-            passing: Some(memory.passing),
+            passing: Some(passing),
+            length,
         });
-        self.words.push(memory.start.0);
-        self.words.push(memory.bytes);
+        self.words.push(start.0);
     }
 
     /// Adds a plain value.
     #[inline(always)]
     pub fn push_value(&mut self, value: &[u8]) {
-        self.list.push(Parameter {
-            first_word: self.words.len() as u32,
-            bytes: value.len() as u32,
-            passing: None,
-        });
+        let (first_word, bytes) = (self.words.len() as u32, value.len() as u32);
+        self.list.push(Parameter { first_word, bytes, passing: None, length: 0 });
         for part in value.chunks(8) {
             let mut word = [0; 8];
             word[..part.len()].copy_from_slice(part);
@@ -169,7 +183,7 @@ impl Parameters {
         self.list.iter().zip(self.values()).map(|(parameter, words)| {
             let memory = parameter.passing.map(|passing| Memory {
                 start: Address(words[0]),
-                bytes: words[1],
+                bytes: parameter.length,
                 passing,
             });
             (&bytemuck::cast_slice(words)[..parameter.bytes as usize], memory)

@@ -33,17 +33,15 @@ impl Stream {
     /// of a whole buffer in device memory that only this stream has lately touched.
     #[inline(always)]
     pub(crate) fn is_plain(&self, uses: &[Use<'_>]) -> bool {
-        let is_own =
-            |home: &Home| Arc::ptr_eq(&home.timeline, &self.timeline) && home.kind == MemoryKind::Device;
-        let is_plain = |used: &Use<'_>| {
-            used.access().is_whole
-                && used.span.block.home().is_some_and(is_own)
-                && used.span.block.usage.is_quiet()
-        };
-        self.lane.is_none()
-            && !self.timeline.is_exposed()
-            && self.driver().is_plain()
-            && uses.iter().all(is_plain)
+        for used in uses {
+            let block = used.span.block;
+            let Some(home) = block.home() else { return false };
+            let is_own = Arc::ptr_eq(&home.timeline, &self.timeline) && home.kind == MemoryKind::Device;
+            if !(is_own && used.access().is_whole && block.usage.is_quiet()) {
+                return false;
+            }
+        }
+        self.lane.is_none() && !self.timeline.is_exposed() && self.driver().is_plain()
     }
 
     /// Makes a call that [`is_plain`](Self::is_plain), at the price of one atomic read-modify-write.

@@ -3,6 +3,7 @@
 use forebay_hal::{Memory, Parameters, Passing};
 
 use crate::foreign::{UseList, for_tuples};
+use crate::memory::Use;
 use crate::{AsView, AsViewMut, Pod, Uses};
 
 /// The arguments of a launch, in the order of the kernel's parameters: a tuple of any of these.
@@ -34,24 +35,28 @@ pub(super) fn pass_memory<'a>(
     list: &mut UseList<'a>,
     parameters: &mut Parameters,
 ) {
-    let first = list.len();
-    uses.declare(list);
-    for used in &list[first..] {
-        parameters.push_memory(Memory { start: used.span.address(), bytes: used.span.bytes, passing });
-    }
+    let mut declared = UseList::new();
+    uses.declare(&mut declared);
+    declared.into_iter().for_each(|used| pass_one(used, passing, list, parameters));
+}
+
+#[inline(always)]
+fn pass_one<'a>(used: Use<'a>, passing: Passing, list: &mut UseList<'a>, parameters: &mut Parameters) {
+    list.push(used);
+    parameters.push_memory(Memory { start: used.span.address(), bytes: used.span.bytes, passing });
 }
 
 impl<'a, V: AsView> Arguments<'a> for &'a V {
     #[inline(always)]
     fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
-        pass_memory(self, Passing::Read, list, parameters);
+        pass_one(self.view().span.read(), Passing::Read, list, parameters);
     }
 }
 
 impl<'a, V: AsViewMut> Arguments<'a> for &'a mut V {
     #[inline(always)]
     fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
-        pass_memory(self, Passing::Written, list, parameters);
+        pass_one(self.view_mut().span().write(), Passing::Written, list, parameters);
     }
 }
 

@@ -178,7 +178,8 @@ impl Stream {
         grid: Grid,
         arguments: impl Arguments<'a>,
     ) -> Result<()> {
-        let (mut list, mut parameters) = (UseList::new(), Parameters::default());
+        let mut list = UseList::new();
+        let mut parameters = Parameters::default();
         arguments.pass(&mut list, &mut parameters);
         self.driver().require_same(OPERATION, &kernel.module.0.context.driver)?;
         kernel.require_matching(&parameters)?;
