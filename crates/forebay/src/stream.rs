@@ -108,7 +108,7 @@ impl Stream {
     #[inline(always)]
     pub(crate) fn alloc_from<T: Pod>(&self, pool: &Pool, shard: &Shard, len: usize) -> Result<Buffer<T>> {
         match &self.lane {
-            Some(lane) if len > 0 => lane.alloc(self, pool, len),
+            Some(lane) if len > 0 => Ok(*lane.alloc(self, pool, len)?),
             _ => Buffer::allocate(shard, len),
         }
     }

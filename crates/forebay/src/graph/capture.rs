@@ -181,8 +181,9 @@ impl Lane {
         self.lock().map(|mut capture| Arc::clone(capture.belongings.failure.get_or_insert_with(first)))
     }
 
+    /// Without the box, every ordinary allocation's buffer would pass through memory too, at twice the time.
     #[cold]
-    pub(crate) fn alloc<T: Pod>(&self, stream: &Stream, pool: &Pool, len: usize) -> Result<Buffer<T>> {
+    pub(crate) fn alloc<T: Pod>(&self, stream: &Stream, pool: &Pool, len: usize) -> Result<Box<Buffer<T>>> {
         let (bytes, shard) = (Buffer::<T>::checked_bytes(len)?, pool.shard(&stream.timeline));
         stream.driver().permit("allocate")?;
         shard.require_alignment(align_of::<T>() as u64)?;
@@ -216,7 +217,7 @@ impl Lane {
         // Other temporaries may have had this memory, so each replay may write all of it.
         let held = Held::new(&buffer.view().span.write(), format!("allocate {bytes} bytes"));
         capture.held.insert(address, Held { is_unwritten: true, ..held });
-        Ok(buffer)
+        Ok(Box::new(buffer))
     }
 }
 
