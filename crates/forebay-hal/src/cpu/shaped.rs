@@ -14,6 +14,7 @@ const SHORTEST_RUN: u64 = 64;
 const TILE_BYTES: usize = 128 << 10;
 const TILE_ROW_BYTES: u64 = 1024;
 /// How many rows ahead the source is prefetched.
+#[cfg(target_arch = "x86_64")]
 const ROWS_AHEAD: u64 = 8;
 const LINE: usize = 64;
 
@@ -23,6 +24,7 @@ pub(super) unsafe fn copy(copy: &ShapedCopy, stores: Stores) {
     // SAFETY: the caller's promise; each pair of types has the sizes of its unit.
     unsafe {
         if let Some((run, outer)) = copy.run().filter(|&(run, _)| run >= SHORTEST_RUN) {
+            #[cfg(target_arch = "x86_64")]
             let next = outer.first().map_or(0, |axis| axis.from);
             return Axis::for_each_index(outer, copy.to(), copy.from(), &mut |to, from| {
                 // The hardware's prefetcher cannot guess where the next run begins.
@@ -46,11 +48,13 @@ pub(super) unsafe fn copy(copy: &ShapedCopy, stores: Stores) {
 }
 
 trait MadeFrom<S: Copy>: Copy {
+    #[cfg(target_arch = "x86_64")]
     const IS_SAME: bool = false;
     fn made_from(source: S) -> Self;
 }
 
 impl<T: Copy> MadeFrom<T> for T {
+    #[cfg(target_arch = "x86_64")]
     const IS_SAME: bool = true;
 
     fn made_from(source: T) -> T {
@@ -179,7 +183,8 @@ unsafe fn tiled<D: MadeFrom<S>, S: Copy>(
 #[inline(always)]
 unsafe fn gather<D: MadeFrom<S>, S: Copy>(to: Address, from: Address, inner: Axis, across: Axis) {
     let width = size_of::<D>() as u64;
-    let is_vector = cfg!(target_arch = "x86_64") && D::IS_SAME && (width, across.from) == (4, 4);
+    #[cfg(target_arch = "x86_64")]
+    let is_vector = D::IS_SAME && (width, across.from) == (4, 4);
     let (whole_columns, whole_rows) = (inner.len / 4 * 4, across.len / 4 * 4);
     // SAFETY: the caller's promise; every index is below its axis's length.
     unsafe {
