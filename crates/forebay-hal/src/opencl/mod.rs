@@ -95,6 +95,7 @@ impl OpenCl {
         work(&mut Operation::new(self, &*self.queue(stream)?))
     }
 
+    /// The chunk holds zeros.
     fn allocate_on_device(&self, bytes: u64) -> Result<Address> {
         // Drivers promise more than they have, and then move buffers to the host or fail a later command.
         let add = |held: u64| held.checked_add(bytes).filter(|&held| held <= self.properties.total_memory);

@@ -10,7 +10,7 @@ use super::api::{Called, Object};
 use super::memory::{Base, Place};
 use super::operation::Operation;
 use super::program::{Argument, Kernel};
-use crate::{Address, Backend, Error, Memory, MemoryKind, Passing, Pattern, Result, StreamHandle};
+use crate::{Address, Backend, Error, Memory, MemoryKind, Passing, Result, StreamHandle};
 use crate::{
     Compilation, Compiled, KernelHandle, KernelInfo, Kernels, LaunchShape, ModuleHandle, Parameters,
 };
@@ -167,11 +167,7 @@ unsafe impl Kernels for OpenCl {
         if !constants.contains_key(name) {
             let Some(teller) = Kernel::find(program, &format!("fb_size_of_{name}"))? else { return Ok(None) };
             let bytes = self.size_of_constant(&teller)?;
-            let (chunk, _) =
-                *constants.entry(name.to_owned()).or_insert((self.allocate_on_device(bytes)?, bytes));
-            // SAFETY: the chunk is new.
-            unsafe { Operation::new(self, &self.idle).fill(self.chunks.place(chunk), bytes, Pattern::ZERO) }?;
-            self.idle.end()?.wait()?;
+            constants.insert(name.to_owned(), (self.allocate_on_device(bytes)?, bytes));
         }
         Ok(constants.get(name).copied())
     }
