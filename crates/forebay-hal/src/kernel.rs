@@ -38,6 +38,18 @@ pub struct Compilation {
     pub options: Vec<String>,
 }
 
+impl Compilation {
+    /// Of one file, which may include the [`PRELUDE`].
+    pub fn of(name: impl Into<String>, text: impl Into<String>) -> Self {
+        let prelude = SourceFile { name: PRELUDE_NAME.to_owned(), text: PRELUDE.to_owned() };
+        Self {
+            main: SourceFile { name: name.into(), text: text.into() },
+            headers: vec![prelude],
+            options: Vec::new(),
+        }
+    }
+}
+
 /// What came of a compilation.
 #[derive(Clone, Debug)]
 pub struct Compiled {

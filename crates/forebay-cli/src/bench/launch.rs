@@ -5,7 +5,6 @@ use forebay::{Arena, AsViewMut, Buffer, Device, Grid, Kernel, KernelSource, Modu
 use forebay_hal::{
     Address, Compilation, KernelHandle, Kernels, LaunchShape, Memory, ModuleHandle, Parameters, Passing,
 };
-use forebay_hal::{PRELUDE, PRELUDE_NAME, SourceFile};
 
 use super::cuda_peers::{CudaPeers, KERNEL, PTX};
 use super::timing::{RawStream, race_in_bursts};
@@ -54,9 +53,7 @@ struct BareKernel<'a> {
 
 impl<'a> BareKernel<'a> {
     fn load(kernels: &'a dyn Kernels) -> Result<Self> {
-        let file = |name: &str, text: &str| SourceFile { name: name.to_owned(), text: text.to_owned() };
-        let (main, headers) = (file("empty.cu", SOURCE), vec![file(PRELUDE_NAME, PRELUDE)]);
-        let compiled = kernels.compile(&Compilation { main, headers, options: Vec::new() })?;
+        let compiled = kernels.compile(&Compilation::of("empty.cu", SOURCE))?;
         let mut parameters = Parameters::default();
         (0..4).for_each(|_| {
             parameters.push_memory(Memory { start: Address(0), bytes: 0, passing: Passing::Read })

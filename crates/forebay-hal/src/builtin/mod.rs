@@ -16,9 +16,7 @@ const PIECES_IN_BLOCK: u64 = BLOCK_THREADS as u64 / 32;
 
 #[cfg(any(feature = "hip", feature = "opencl"))]
 pub(crate) fn compilation() -> crate::Compilation {
-    let file = |name: &str, text: &str| crate::SourceFile { name: name.to_owned(), text: text.to_owned() };
-    let main = file("builtin.cu", include_str!("../../kernels/builtin.cu"));
-    crate::Compilation { main, headers: vec![file(crate::PRELUDE_NAME, crate::PRELUDE)], options: Vec::new() }
+    crate::Compilation::of("builtin.cu", include_str!("../../kernels/builtin.cu"))
 }
 
 pub(crate) fn shape(blocks: u32) -> LaunchShape {

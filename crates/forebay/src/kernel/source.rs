@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use forebay_hal::{Compilation, PRELUDE, PRELUDE_NAME, SourceFile};
+use forebay_hal::{Compilation, PRELUDE, SourceFile};
 
 use crate::{Error, Result};
 
@@ -14,8 +14,7 @@ impl KernelSource {
     /// The compiler's messages call it `name`, and count lines from the first of `text`.
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
         let text: String = text.into();
-        let main = SourceFile { name: name.into(), text: text.trim_start_matches('\u{feff}').to_owned() };
-        Self(Compilation { main, headers: Vec::new(), options: Vec::new() }).header(PRELUDE_NAME, PRELUDE)
+        Self(Compilation::of(name, text.trim_start_matches('\u{feff}')))
     }
 
     /// Reads a UTF-8 file of up to 256 MiB.
