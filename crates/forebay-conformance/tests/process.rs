@@ -7,7 +7,10 @@ use std::process::Command;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use forebay::{Barrier, Buffer, Device, Error, Grid, KernelSource, Module, Stream};
+use forebay::{
+    Arena, Barrier, Buffer, Device, Dump, Dumps, Error, Grid, KernelSource, Module, Pipeline,
+    PipelineOptions, Stream,
+};
 use forebay_conformance::sim::{Sim, SimOptions};
 
 /// Runs `body` in `times` new processes, each of which must succeed, and returns what they printed. In those
@@ -190,6 +193,30 @@ fn a_faulting_kernel_gives_a_clear_error() {
             "{printed}"
         );
     }
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_gpus_buffers_are_dumped_on_demand_and_after_a_fault() {
+    in_processes(1, &[], || {
+        let (device, folder) = (Device::open("cuda").unwrap(), tempfile::tempdir().unwrap());
+        let (stream, dumps, values) = (device.stream().unwrap(), Dumps::new(folder.path()), [1.5f64, 2.5]);
+        let values_in = |path| Dump::open(path).unwrap().get::<f64>("values").unwrap();
+        let mut dump = Dump::new();
+        dump.add(&stream, "values", &stream.upload(&values).unwrap()).unwrap();
+        assert_eq!(values_in(dumps.write("asked", &dump).unwrap()), values);
+
+        let options = PipelineOptions { dumps: Some(dumps), ..PipelineOptions::default() };
+        let mut pipeline = Pipeline::new(&Arena::new(&stream, 1 << 16).unwrap(), options).unwrap();
+        let earlier = pipeline.submit(|job| {
+            job.input("values", &values)?;
+            run_on_gpu(&device, "*(int *)(fb_u64)(*p + 16) = 1;")
+        });
+        assert!(earlier.is_none());
+        let batch = pipeline.wait().unwrap();
+        assert!(batch.result.unwrap_err().to_string().contains("a kernel faulted on cuda:0"));
+        assert_eq!(values_in(batch.dump.unwrap().unwrap()), values);
+    });
 }
 
 #[test]
