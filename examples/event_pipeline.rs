@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use forebay::Location::{self, Host};
 use forebay::{Arena, Atomic, Buffer, Constant, Device, Grid, Job, Kernel, KernelSource, Mirror, Module};
-use forebay::{Pipeline, PipelineOptions, Result, Role};
+use forebay::{Language, Pipeline, PipelineOptions, Result, Role};
 
 const STEPS: [&str; 4] = ["decode", "threshold", "cluster", "histogram"];
 const WIDTH: usize = 192;
@@ -66,8 +66,13 @@ struct Chain {
 impl Chain {
     fn new(device: &Device, on_host: &[String]) -> Result<Self> {
         let mut chain = Self { kernels: Default::default(), pedestals: None };
-        if device.runs_compiled_kernels() {
-            let source = KernelSource::new("event_pipeline.cu", include_str!("event_pipeline.cu"));
+        if let Some(language) = device.kernel_language() {
+            let source = match language {
+                Language::Wgsl => {
+                    KernelSource::new("event_pipeline.wgsl", include_str!("event_pipeline.wgsl"))
+                }
+                _ => KernelSource::new("event_pipeline.cu", include_str!("event_pipeline.cu")),
+            };
             let source =
                 source.define("WIDTH", WIDTH).define("HEIGHT", HEIGHT).define("THRESHOLD", THRESHOLD);
             let source = source.define("MARKER", MARKER).define("BAD_MARKER", BAD_MARKER);

@@ -1,10 +1,13 @@
 //! One kernel that runs on every device.
 
-use forebay::{AsView, AsViewMut, Device, Grid, Kernel, KernelSource, Module, Result, Stream};
+use forebay::{AsView, AsViewMut, Device, Grid, Kernel, KernelSource, Language, Module, Result, Stream};
 
-/// The source of the suite's kernels.
-pub fn kernel_source() -> KernelSource {
-    KernelSource::new("kernels.cu", include_str!("kernels.cu"))
+/// The source of the suite's kernels, in the language of `device`.
+pub fn kernel_source(device: &Device) -> KernelSource {
+    match device.kernel_language() {
+        Some(Language::Wgsl) => KernelSource::new("kernels.wgsl", include_str!("kernels.wgsl")),
+        _ => KernelSource::new("kernels.cu", include_str!("kernels.cu")),
+    }
 }
 
 /// `y += a * x`, compiled where the device runs such kernels, and as a closure where it does not.
@@ -13,7 +16,7 @@ pub struct Axpy(Option<Kernel>);
 impl Axpy {
     /// Loads it, which may wait for the device.
     pub fn new(device: &Device) -> Result<Self> {
-        let load = || Module::compile(device, &kernel_source())?.kernel("axpy");
+        let load = || Module::compile(device, &kernel_source(device))?.kernel("axpy");
         device.runs_compiled_kernels().then(load).transpose().map(Self)
     }
 

@@ -246,7 +246,8 @@ fn no_panic_in_a_pipeline_is_lost_or_blamed_on_another_batch() {
 #[test]
 fn an_error_log_keeps_its_entries_through_a_panic() {
     let device = Sim::new(SimOptions::default()).device();
-    let (stream, module) = (device.stream().unwrap(), Module::compile(&device, &kernel_source()).unwrap());
+    let (stream, module) =
+        (device.stream().unwrap(), Module::compile(&device, &kernel_source(&device)).unwrap());
     let (mut log, odd) = (ErrorLog::new(&stream, 8).unwrap(), stream.upload(&[1u32]).unwrap());
     stream.run("other", 1, (), |_, ()| panic!("other")).unwrap();
     // SAFETY: the arguments are the kernel's.

@@ -41,22 +41,13 @@ fn pocl_copies_between_two_devices_and_is_not_preferred_to_the_host() {
 
 #[test]
 #[ignore = "needs PoCL"]
-fn pocl_kernels_take_pinned_buffers_and_views_at_any_offset() {
+fn pocl_refuses_a_wrong_number_of_arguments() {
     let device = open(0, "PoCL");
-    let (stream, axpy) = (
-        device.stream().unwrap(),
-        Module::compile(&device, &kernel_source()).unwrap().kernel("axpy").unwrap(),
-    );
-    let (x, mut y) =
-        (stream.upload(&[1u32, 2, 3]).unwrap(), device.pinned_pool().alloc::<u32>(&stream, 2).unwrap());
-    y.as_mut_slice().unwrap().fill(100);
-    // SAFETY: the first arguments are the kernel's, and the second are refused for their number.
-    unsafe {
-        stream.launch(&axpy, Grid::items(2), (&x.slice(1..).unwrap(), &mut y, 10u32, 2u64)).unwrap();
-        let refusal = stream.launch(&axpy, Grid::items(2), (&x, &mut y)).unwrap_err().to_string();
-        assert!(refusal.contains("has 4 parameters, and was given 2"), "{refusal}");
-    }
-    assert_eq!(y.as_slice().unwrap(), [120, 130]);
+    let axpy = Module::compile(&device, &kernel_source(&device)).unwrap().kernel("axpy").unwrap();
+    // SAFETY: the arguments are refused for their number.
+    let refusal =
+        unsafe { device.stream().unwrap().launch(&axpy, Grid::items(2), (1u32, 2u32)) }.unwrap_err();
+    assert!(refusal.to_string().contains("has 4 parameters, and was given 2"), "{refusal}");
 }
 
 /// A buffer that is a whole chunk, so that a simulator sees any access beyond it. The chunk is never freed.

@@ -38,6 +38,10 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
     /// Allocates a chunk of any kind but pageable, with a coherence that [`is_coherent`](Self::is_coherent)
     /// allows, or else the driver's default.
     fn allocate(&self, kind: MemoryKind, coherence: Option<Coherence>, bytes: u64) -> Result<Address>;
+    /// The most bytes of a chunk, and so of a buffer, where the driver has a limit below its memory.
+    fn largest_chunk(&self) -> u64 {
+        u64::MAX
+    }
     /// Frees a whole chunk. May wait for the whole device.
     unsafe fn free(&self, kind: MemoryKind, chunk: Address, bytes: u64) -> Result<()>;
     /// Whether [`allocate`](Self::allocate) can give chunks of `kind` that are at least this coherent.
@@ -131,6 +135,15 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
 
     /// Copies from any host memory in stream order, and is finished with `source` on return.
     unsafe fn upload(&self, stream: StreamHandle, destination: Address, source: &[u8]) -> Result<()>;
+    /// As [`upload`](Self::upload), if the host can write the memory itself with no wait. Otherwise it returns `false`.
+    unsafe fn try_upload(
+        &self,
+        _stream: StreamHandle,
+        _destination: Address,
+        _source: &[u8],
+    ) -> Result<bool> {
+        Ok(false)
+    }
     /// Writes `bytes` at `destination` in stream order, and has finished on return.
     unsafe fn download(
         &self,

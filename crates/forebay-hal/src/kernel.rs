@@ -10,6 +10,16 @@ pub const PRELUDE: &str = include_str!("../kernels/forebay_kernel.h");
 /// What an `#include` line calls the [`PRELUDE`].
 pub const PRELUDE_NAME: &str = "forebay_kernel.h";
 
+/// What a device compiles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Language {
+    /// CUDA C++, HIP C++ or OpenCL C, all of which the [`PRELUDE`] serves.
+    C,
+    /// WGSL. Metal also takes MSL.
+    Wgsl,
+}
+
 /// A back end's name for loaded code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ModuleHandle(pub u64);
@@ -72,6 +82,8 @@ pub struct KernelInfo {
     pub most_dynamic_shared_bytes: u32,
     /// The most threads in a block.
     pub most_threads: u32,
+    /// The threads along each axis of a block, if the kernel was compiled for no others.
+    pub fixed_threads: Option<[u32; 3]>,
     /// The most threads along each axis of a block.
     pub most_block_extents: [u32; 3],
     /// The most blocks along each axis of a grid.
@@ -80,6 +92,16 @@ pub struct KernelInfo {
     pub threads_per_unit: u32,
     /// The size of each parameter, if the driver tells.
     pub parameter_bytes: Option<Vec<u32>>,
+}
+
+impl KernelInfo {
+    /// For a driver that does not tell: it counts only the threads and the shared memory of one largest block.
+    #[cfg(any(feature = "opencl", feature = "wgpu"))]
+    pub(crate) fn estimate_resident_blocks(&self, threads: u32, shared_bytes: u32) -> u32 {
+        let fixed = self.static_shared_bytes;
+        let by_memory = (fixed + self.most_dynamic_shared_bytes) / (fixed + shared_bytes).max(1);
+        (self.threads_per_unit / threads).min(by_memory)
+    }
 }
 
 /// The threads of one launch. No extent is zero.
@@ -100,6 +122,8 @@ pub enum Passing {
     Read,
     /// It also writes through that.
     Written,
+    /// It appends to an error log, which most back ends pass as a parameter.
+    Log,
     /// It is a constant of the module, which some back ends pass after the other arguments.
     Constant,
     /// It follows addresses that it finds elsewhere.
@@ -214,6 +238,14 @@ impl Parameters {
 /// The contract of [`Backend`](crate::Backend) holds here too.
 #[expect(clippy::missing_safety_doc, reason = "the contract of `Backend` covers every method")]
 pub unsafe trait Kernels {
+    /// What [`compile`](Self::compile) takes.
+    fn language(&self) -> Language {
+        Language::C
+    }
+    /// The most bytes of a buffer that is a kernel's argument.
+    fn largest_argument(&self) -> u64 {
+        u64::MAX
+    }
     /// Names the compiler and its target. Under one name, equal compilations give equivalent binaries.
     fn compiler(&self) -> Result<String>;
     /// Compiles. It reads no file of its own accord, unless an option or an `#include` line tells it to.

@@ -1,11 +1,14 @@
-//! The [`Backend`] trait, and its implementations for CUDA, HIP, OpenCL and the host.
+//! The [`Backend`] trait, and its implementations for CUDA, HIP, Metal, OpenCL, Vulkan and the host.
 //!
 //! A back end translates calls and decides nothing. Validation, ordering and pooling live above it,
 //! in the `forebay` crate.
 
 mod backend;
-#[cfg(any(feature = "cuda", feature = "hip", feature = "opencl"))]
+mod budget;
+#[cfg(any(feature = "cuda", feature = "hip", feature = "opencl", feature = "wgpu"))]
 mod builtin;
+#[cfg(any(feature = "opencl", feature = "wgpu"))]
+mod chunk_table;
 pub mod cpu;
 #[cfg(feature = "cuda")]
 pub mod cuda;
@@ -24,6 +27,8 @@ pub mod nvtx;
 pub mod opencl;
 mod properties;
 mod shape;
+#[cfg(feature = "wgpu")]
+pub mod webgpu;
 
 use std::sync::Arc;
 
@@ -32,8 +37,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use graph::{GraphHandle, Graphs};
 pub use handles::{Address, EventHandle, NativeStream, PageHandle, Pattern, Priority, StreamHandle};
 pub use kernel::{
-    Compilation, Compiled, KernelHandle, KernelInfo, Kernels, LaunchShape, Memory, ModuleHandle, PRELUDE,
-    PRELUDE_NAME, Parameters, Passing, SourceFile,
+    Compilation, Compiled, KernelHandle, KernelInfo, Kernels, Language, LaunchShape, Memory, ModuleHandle,
+    PRELUDE, PRELUDE_NAME, Parameters, Passing, SourceFile,
 };
 pub use memory::{Advice, ChunkExport, Coherence, Location, MemoryKind};
 pub use properties::{MemoryInfo, Properties};
@@ -58,7 +63,11 @@ pub const FAMILIES: &[Family] = &[
     cuda::FAMILY,
     #[cfg(feature = "hip")]
     hip::FAMILY,
+    #[cfg(feature = "wgpu")]
+    webgpu::METAL,
     #[cfg(feature = "opencl")]
     opencl::FAMILY,
+    #[cfg(feature = "wgpu")]
+    webgpu::VULKAN,
     host::FAMILY,
 ];

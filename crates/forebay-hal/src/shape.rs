@@ -138,6 +138,18 @@ impl ShapedCopy {
         self.axes.iter().fold(self.unit.written(), |bytes, axis| bytes * axis.len)
     }
 
+    /// The bytes from the first written to the last, and from the first read to the last.
+    pub fn hulls(&self) -> [u64; 2] {
+        self.axes.iter().fold([self.unit.written(), self.unit.read()], |[written, read], axis| {
+            [written + (axis.len - 1) * axis.to, read + (axis.len - 1) * axis.from]
+        })
+    }
+
+    /// The same copy between other addresses.
+    pub fn moved(&self, to: Address, from: Address) -> Self {
+        Self::new(to, from, self.unit, self.axes.iter().copied())
+    }
+
     /// The same as one piece, if it is contiguous on both sides.
     pub fn as_flat(&self) -> Option<Piece> {
         self.run().filter(|(_, outer)| outer.is_empty()).map(|(bytes, _)| Piece {
@@ -168,12 +180,26 @@ impl ShapedCopy {
     /// Splits it into boxes that write at most `most_bytes`, which is 16 or more. Each keeps runs as long as
     /// it can on both sides.
     pub fn parts(&self, most_bytes: u64) -> impl Iterator<Item = ShapedCopy> + use<> {
+        let reach = |axis: &Axis| axis.len * if axis.from == 0 { axis.to } else { axis.to.min(axis.from) };
+        self.split(move |part| part.bytes() > most_bytes, reach)
+    }
+
+    /// Splits it into boxes whose [`hulls`](Self::hulls) have at most `most_bytes`, which is 16 or more.
+    pub fn parts_within(&self, most_bytes: u64) -> impl Iterator<Item = ShapedCopy> + use<> {
+        let reach = |axis: &Axis| (axis.len - 1) * axis.to.max(axis.from);
+        self.split(move |part| part.hulls().into_iter().any(|bytes| bytes > most_bytes), reach)
+    }
+
+    /// Halves each box that is too large along the axis with the greatest `reach`.
+    fn split<L: Fn(&Self) -> bool>(
+        &self,
+        is_too_large: L,
+        reach: fn(&Axis) -> u64,
+    ) -> impl Iterator<Item = ShapedCopy> + use<L> {
         let mut pending: SmallVec<[ShapedCopy; 2]> = [self.clone()].into_iter().collect();
         std::iter::from_fn(move || {
             let mut part = pending.pop()?;
-            while part.bytes() > most_bytes {
-                let reach =
-                    |axis: &Axis| axis.len * if axis.from == 0 { axis.to } else { axis.to.min(axis.from) };
+            while is_too_large(&part) {
                 let splittable = (0..part.axes.len()).filter(|&index| part.axes[index].len > 1);
                 let index = splittable.max_by_key(|&index| reach(&part.axes[index])).expect("one unit fits");
                 let axis = part.axes[index];

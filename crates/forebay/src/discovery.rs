@@ -63,7 +63,8 @@ impl Device {
         listing
     }
 
-    /// Opens `host`, `cuda:N`, `hip:N` or `opencl:N`, where `:0` may be left out. It never falls back to another device.
+    /// Opens `host`, `cuda:N`, `hip:N`, `metal:N`, `opencl:N` or `vulkan:N`, where `:0` may be left out.
+    /// It never falls back to another device.
     pub fn open(name: &str) -> Result<Device> {
         let (family, index) = parse(name).ok_or_else(|| {
             let form =

@@ -56,7 +56,7 @@ pub use forebay_hal::cpu::HostPages;
 pub use forebay_hal::{
     Address, Advice, Coherence, Location, MemoryInfo, MemoryKind, NativeStream, Priority, Properties,
 };
-pub use forebay_hal::{KernelInfo, PRELUDE};
+pub use forebay_hal::{KernelInfo, Language, PRELUDE};
 pub use foreign::Uses;
 pub use graph::Graph;
 pub use kernel::{

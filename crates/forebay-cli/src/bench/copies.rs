@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use forebay::{Device, Pool, PoolOptions, Space};
 
+use super::native::Wgpu;
 use super::timing::{RawStream, median, noise, race};
 use super::{Filter, Row, call_name};
 
@@ -54,7 +55,8 @@ pub fn run(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
 }
 
 fn pageable(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
-    let room = device.memory_info()?.free.min(forebay_hal::cpu::system_memory().free) as usize / 4;
+    let room = device.memory_info()?.free.min(forebay_hal::cpu::system_memory().free) / 4;
+    let room = room.min(device.backend().largest_chunk().saturating_sub(4 * KIB as u64)) as usize;
     let is_either_wanted = |&(bytes, skew): &(usize, usize)| {
         ["upload", "download"].iter().any(|way| is_wanted(&name(way, bytes, skew)))
     };
@@ -66,11 +68,13 @@ fn pageable(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
     let Some(&(largest, _)) = cases.last() else { return Ok(Vec::new()) };
 
     let (stream, raw, spread) =
-        (device.stream()?, RawStream::on(device)?, largest.max(LEAST_SPREAD) + 4 * KIB);
+        (device.stream()?, RawStream::on(device)?, largest.max(LEAST_SPREAD).next_multiple_of(4) + 4 * KIB);
     let (data, mut back, mut buffer) = (noise(spread), vec![1; spread], stream.alloc::<u8>(spread)?);
     // No timed copy then reads zeros, or is the first to touch a page.
     stream.upload_into(&mut buffer, &data).and_then(|()| stream.synchronize())?;
-    let (base, baseline_name, mut rows, mut turns) = (buffer.address(), copy_name(device), Vec::new(), 0);
+    let wgpu = Wgpu::of(device)?.map(|wgpu| wgpu.for_copies(&data, largest)).transpose()?;
+    let baseline_name = if wgpu.is_some() { "plain wgpu" } else { copy_name(device) };
+    let (base, mut rows, mut turns) = (buffer.address(), Vec::new(), 0);
     for (bytes, skew) in cases {
         turns += 1000;
         let stride = (bytes + skew).next_multiple_of(4 * KIB);
@@ -93,6 +97,9 @@ fn pageable(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
                     .and_then(|()| stream.synchronize())?)
             };
             let mut theirs = |turn| {
+                if let Some(wgpu) = &wgpu {
+                    return wgpu.upload(&data, range(turn));
+                }
                 // SAFETY: the range is in the buffer, on which nothing is pending.
                 Ok(unsafe {
                     raw.backend.upload(raw.handle, base + range(turn).start as u64, &data[range(turn)])
@@ -110,6 +117,9 @@ fn pageable(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
                     .and_then(|()| stream.synchronize())?)
             };
             let mut theirs = |turn| {
+                if let Some(wgpu) = &wgpu {
+                    return wgpu.download(slice(turn), range(turn));
+                }
                 // SAFETY: as above.
                 Ok(unsafe {
                     raw.backend.download(

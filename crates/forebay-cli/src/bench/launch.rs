@@ -3,16 +3,23 @@
 use anyhow::{Context, Result};
 use forebay::{Arena, AsViewMut, Buffer, Device, Grid, Kernel, KernelSource, Module, Stream};
 use forebay_hal::{
-    Address, Compilation, KernelHandle, Kernels, LaunchShape, Memory, ModuleHandle, Parameters, Passing,
+    Compilation, KernelHandle, Kernels, LaunchShape, Memory, ModuleHandle, Parameters, Passing,
 };
 
 use super::cuda_peers::{CudaPeers, KERNEL, PTX};
-use super::timing::{RawStream, race_in_bursts};
+use super::timing::{RawStream, race_in_bursts, source_for};
 use super::{Group, Row};
 
 const LEN: usize = 256;
 const SOURCE: &str = "#include <forebay_kernel.h>
 FB_KERNEL void empty(FB_GLOBAL int *a, FB_GLOBAL int *b, FB_GLOBAL int *c, FB_GLOBAL int *d, fb_u64 len) {}";
+/// It names each argument, because one that is unused is not bound.
+const WGSL: &str = "@group(0) @binding(0) var<storage, read> a: array<u32>;
+@group(0) @binding(1) var<storage, read> b: array<u32>;
+@group(0) @binding(2) var<storage, read> c: array<u32>;
+@group(0) @binding(3) var<storage, read_write> d: array<u32>;
+@group(0) @binding(4) var<uniform> len: vec2u;
+@compute @workgroup_size(256) fn empty() { if len.y > 0 { d[0] = a[0] + b[0] + c[0]; } }";
 
 type Buffers = [Buffer<u32>; 4];
 
@@ -43,7 +50,7 @@ impl Empty {
     }
 }
 
-/// The same kernel straight on a back end, with null pointers.
+/// The same kernel straight on a back end.
 struct BareKernel<'a> {
     kernels: &'a dyn Kernels,
     module: ModuleHandle,
@@ -52,12 +59,16 @@ struct BareKernel<'a> {
 }
 
 impl<'a> BareKernel<'a> {
-    fn load(kernels: &'a dyn Kernels) -> Result<Self> {
-        let compiled = kernels.compile(&Compilation::of("empty.cu", SOURCE))?;
+    fn load(kernels: &'a dyn Kernels, (name, text): (&str, &str), buffers: &Buffers) -> Result<Self> {
+        let compiled = kernels.compile(&Compilation::of(name, text))?;
         let mut parameters = Parameters::default();
-        (0..4).for_each(|_| {
-            parameters.push_memory(Memory { start: Address(0), bytes: 0, passing: Passing::Read })
-        });
+        for buffer in buffers {
+            parameters.push_memory(Memory {
+                start: buffer.address(),
+                bytes: 4 * LEN as u64,
+                passing: Passing::Written,
+            });
+        }
         parameters.push_value(&[0; 8]);
         // SAFETY: it is the compiler's output.
         unsafe {
@@ -86,20 +97,21 @@ impl Drop for BareKernel<'_> {
 }
 
 pub fn run(device: &Device) -> Result<Vec<Row>> {
-    let peers = CudaPeers::of(device, LEN)?;
+    let (peers, source) = (CudaPeers::of(device, LEN)?, source_for(device, SOURCE, WGSL));
     let module = match peers {
         // SAFETY: the text is whole PTX.
         Some(_) => Some(unsafe { Module::load(device, "empty.ptx", PTX.as_bytes()) }?),
         None => device
             .runs_compiled_kernels()
-            .then(|| Module::compile(device, &KernelSource::new("empty.cu", SOURCE)))
+            .then(|| Module::compile(device, &KernelSource::new(source.0, source.1)))
             .transpose()?,
     };
     let empty = Empty(module.map(|module| module.kernel(KERNEL)).transpose()?);
-    let bare = device.backend().kernels().filter(|_| peers.is_none()).map(BareKernel::load).transpose()?;
     let (streams, raw) =
         ([device.stream()?, device.stream()?], [RawStream::on(device)?, RawStream::on(device)?]);
     let mut own = [buffers(&streams[0])?, buffers(&streams[1])?];
+    let kernels = device.backend().kernels().filter(|_| peers.is_none());
+    let bare = kernels.map(|kernels| BareKernel::load(kernels, source, &own[0])).transpose()?;
     let raw_name = if peers.is_some() { "cuLaunchKernel" } else { "the back end's own call" };
     let raw_launch = |stream: usize| match (&peers, &bare) {
         (Some(peers), _) => peers.launch_raw(stream),

@@ -5,6 +5,7 @@ mod batches;
 mod copies;
 mod cuda_peers;
 mod launch;
+mod native;
 mod permutations;
 mod pipeline;
 mod pool;

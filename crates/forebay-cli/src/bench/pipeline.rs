@@ -9,7 +9,7 @@ use forebay::{
 };
 use forebay_hal::StreamHandle;
 
-use super::timing::median;
+use super::timing::{median, source_for};
 use super::{Filter, Group, Row};
 
 const SOURCE: &str = "#include <forebay_kernel.h>
@@ -18,6 +18,16 @@ FB_KERNEL void mix(FB_GLOBAL const fb_u32 *in, fb_u32 in_len, FB_GLOBAL fb_u32 *
         fb_u32 x = in[(fb_u32)i % in_len];
         for (fb_u32 round = 0; round < rounds; round++) x = (x ^ x >> 15) * 0x2C1B3C6Du;
         out[i] = x;
+    }
+}";
+const WGSL: &str = "@group(0) @binding(0) var<storage, read> input: array<u32>;
+@group(0) @binding(2) var<storage, read_write> output: array<u32>;
+@group(0) @binding(4) var<uniform> rounds: u32;
+@compute @workgroup_size(fb_threads_x) fn mix(me: FbThread) {
+    for (var i = fb_item(me); i < arrayLength(&output); i += fb_items()) {
+        var x = input[i % arrayLength(&input)];
+        for (var round = 0u; round < rounds; round++) { x = (x ^ (x >> 15)) * 0x2C1B3C6Du; }
+        output[i] = x;
     }
 }";
 /// All inputs together, which no cache holds.
@@ -233,7 +243,8 @@ pub fn run(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
     if !cases.iter().any(|(case, _)| is_wanted(case)) {
         return Ok(Vec::new());
     }
-    let compile = || Module::compile(device, &KernelSource::new("mix.cu", SOURCE))?.kernel("mix");
+    let (name, text) = source_for(device, SOURCE, WGSL);
+    let compile = || Module::compile(device, &KernelSource::new(name, text))?.kernel("mix");
     let mut mixer = Mix { kernel: device.runs_compiled_kernels().then(compile).transpose()?, rounds: 8 };
     let (mut random, mut rows) = (fastrand::Rng::with_seed(1), Vec::new());
     let words: Vec<u32> = (0..INPUT_BYTES / 4).map(|_| random.u32(..)).collect();

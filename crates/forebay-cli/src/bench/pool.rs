@@ -3,10 +3,12 @@
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Barrier;
+use std::time::Instant;
 
 use anyhow::{Result, anyhow};
-use forebay::{Address, Device, MemoryKind, Pool, PoolOptions, StreamOptions};
+use forebay::{Address, Buffer, Device, MemoryKind, Pool, PoolOptions, Stream, StreamOptions};
 
+use super::native::NativeBuffers;
 use super::{Group, Row, call_name};
 use crate::player::{Allocator, Player};
 use crate::trace::{Step, Trace, TraceBuilder, write_csv};
@@ -80,11 +82,17 @@ impl Load {
         })
     }
 
-    fn time_driver(&self, device: &Device) -> Result<f64> {
+    /// One pass of a share of the load, until `finish` has returned.
+    fn time_slowly<A: Allocator>(
+        &self,
+        allocator: impl Fn() -> A + Sync,
+        finish: impl Fn() -> Result<()> + Sync,
+    ) -> Result<f64> {
         self.on_threads(self.replacements / BASELINE_SHARE, |trace, barrier| {
-            let mut player = Player::new(trace, Driver(device));
+            let mut player = Player::new(trace, allocator());
             barrier.wait();
-            player.play().map(|pass| player.ns_per_pair(pass))
+            let start = Instant::now();
+            player.play().and_then(|_| finish()).map(|()| player.ns_per_pair(start.elapsed()))
         })
     }
 }
@@ -105,13 +113,61 @@ impl Allocator for Driver<'_> {
     }
 }
 
+impl Allocator for &NativeBuffers {
+    type Block = Option<Box<dyn Send>>;
+
+    fn allocate(&mut self, step: Step) -> Result<Self::Block> {
+        self.create_and_use(step.bytes).map(Some)
+    }
+
+    fn free(&mut self, _: Step, _dropped: Self::Block) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Forebay's blocks, each used as a native buffer is.
+struct Used<'a>(&'a Stream);
+
+impl Allocator for Used<'_> {
+    type Block = Buffer<u8>;
+
+    fn allocate(&mut self, step: Step) -> Result<Buffer<u8>> {
+        let mut buffer = self.0.alloc(step.bytes as usize)?;
+        self.0.zero(&mut buffer.slice_mut(..4)?)?;
+        Ok(buffer)
+    }
+
+    fn free(&mut self, _: Step, _dropped: Buffer<u8>) -> Result<()> {
+        Ok(())
+    }
+}
+
 pub fn run(device: &Device) -> Result<Vec<Row>> {
-    let baseline_name = call_name(device, "cuMemAlloc", "mmap");
-    let time = |load: &Load| {
-        let (forebay, baseline) = (load.time_forebay(device)?, load.time_driver(device)?);
-        Ok(Row::of_times(Group::Pool, load.name, "ns/pair", forebay, baseline, baseline_name))
-    };
-    LOADS.iter().map(time).collect()
+    let (native, mut rows) = (NativeBuffers::of(device)?, Vec::new());
+    for load in &LOADS {
+        let mut row = |case: &str, forebay, baseline, name| {
+            rows.push(Row::of_times(Group::Pool, case, "ns/pair", forebay, baseline, name))
+        };
+        let forebay = load.time_forebay(device)?;
+        let Some(native) = &native else {
+            row(
+                load.name,
+                forebay,
+                load.time_slowly(|| Driver(device), || Ok(()))?,
+                call_name(device, "cuMemAlloc", "mmap"),
+            );
+            continue;
+        };
+        let baseline = load.time_slowly(|| native, || native.finish())?;
+        row(load.name, forebay, baseline, native.name());
+        if load.threads == 1 {
+            let stream = device.stream()?;
+            let used = load.time_slowly(|| Used(&stream), || Ok(stream.synchronize()?))?;
+            row(&format!("{}, the use counted too", load.name), used, baseline, native.name());
+            device.pool().trim()?;
+        }
+    }
+    Ok(rows)
 }
 
 /// Writes `NAME.THREAD.csv` for each thread of each load, so that other allocators can play the same.

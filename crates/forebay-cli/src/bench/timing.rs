@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use forebay::{Device, Priority};
+use forebay::{Device, Language, Priority};
 use forebay_hal::{Backend, StreamHandle};
 
 /// The median seconds of each of two actions, which take turns in rounds so that drift hits both alike.
@@ -52,6 +52,11 @@ pub fn noise(len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(len as u64).fill(&mut bytes);
     bytes
+}
+
+/// A file name and the one of two texts that `device` compiles.
+pub fn source_for(device: &Device, c: &'static str, wgsl: &'static str) -> (&'static str, &'static str) {
+    if device.kernel_language() == Some(Language::Wgsl) { ("bench.wgsl", wgsl) } else { ("bench.cu", c) }
 }
 
 /// A stream for the back end's own calls.

@@ -236,7 +236,7 @@ cases! {
     }
 
     fn compiled_kernels_and_constants_live_as_long_as_their_graph(device: &Device) -> Result<()> {
-        let (stream, module) = (device.stream()?, Module::compile(device, &kernel_source())?);
+        let (stream, module) = (device.stream()?, Module::compile(device, &kernel_source(device))?);
         let (read_table, mut table, mut copy) = (module.kernel("read_table")?, module.constant(&stream, "table")?, stream.alloc(8)?);
         let (mut graph, ()) = stream.capture("constants", |stream| {
             stream.write_constant(&mut table, 0, &ramp(8))?;

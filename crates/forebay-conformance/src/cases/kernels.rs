@@ -4,14 +4,15 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, ensure};
 use forebay::{
-    Atomic, ByValue, Device, Error, ErrorLog, Grid, Items, KernelError, KernelSource, Module, Stream,
+    Atomic, ByValue, Device, Error, ErrorLog, Grid, Items, KernelError, KernelSource, Language, Module,
+    Stream,
 };
 
 use super::{buffer_of, ensure_says, ramp};
 use crate::{Axpy, Gate, kernel_source};
 
 fn module(device: &Device) -> Result<Module> {
-    Ok(Module::compile(device, &kernel_source())?)
+    Ok(Module::compile(device, &kernel_source(device))?)
 }
 
 /// `append` reports the odd ones of its values, in the order of the stream that it is given.
@@ -73,6 +74,30 @@ cases! {
         Ok(())
     }
 
+    fn a_kernel_takes_views_at_any_offset_of_one_buffer(device: &Device) -> Result<()> {
+        let (stream, axpy) = (device.stream()?, Axpy::new(device)?);
+        for pool in [device.pool(), device.pinned_pool()] {
+            for middle in [64, 67] {
+                let mut both = buffer_of(pool, &stream, &ramp(middle + 5))?;
+                let (x, y) = both.view_mut().split_at_mut(middle)?;
+                axpy.queue(&stream, 100, &x.view().slice(1..5)?, &mut y.slice_mut(..4)?)?;
+                let added = |i: u32| i.checked_sub(middle as u32).filter(|&at| at < 4).map_or(0, |at| 100 * (at + 1));
+                ensure!(stream.download(&both)?.into_iter().eq(ramp(middle + 5).into_iter().map(|i| i + added(i))));
+            }
+        }
+        Ok(())
+    }
+
+    fn compiled_kernels_run_each_of_very_many_blocks_once(device: &Device) -> Result<()> {
+        const LEN: usize = 2 * 140_000;
+        let (stream, axpy) = (device.stream()?, module(device)?.kernel("axpy")?);
+        let (x, mut y) = (stream.upload(&ramp(LEN))?, stream.alloc_zeroed::<u32>(LEN)?);
+        // SAFETY: the arguments are the kernel's.
+        unsafe { stream.launch(&axpy, Grid::items(LEN).threads(2), (&x, &mut y, 1u32, LEN)) }?;
+        ensure!(stream.download(&y)? == ramp(LEN));
+        Ok(())
+    }
+
     fn compiled_kernels_get_the_grid_and_values_that_were_asked_for(device: &Device) -> Result<()> {
         let (stream, describe) = (device.stream()?, module(device)?.kernel("describe")?);
         let mut out = stream.alloc::<u32>(9)?;
@@ -108,7 +133,7 @@ cases! {
     fn compiled_kernels_refuse_wrong_arguments_and_grids(device: &Device) -> Result<()> {
         let (stream, module) = (device.stream()?, module(device)?);
         let (axpy, x, mut y) = (module.kernel("axpy")?, stream.upload(&[1u32])?, stream.upload(&[5u32])?);
-        ensure_says(module.kernel("saxpy"), "kernels.cu has no \"saxpy\"")?;
+        ensure_says(module.kernel("saxpy"), "has no \"saxpy\"")?;
         for (grid, problem) in [
             (Grid::items(1).threads(0), "a block has 0 threads"),
             (Grid::blocks([1; 3], [512, 64, 1]), "a block has 32768 threads"),
@@ -132,9 +157,12 @@ cases! {
 
     fn compiled_kernels_that_fail_name_the_users_line(device: &Device) -> Result<()> {
         module(device)?;
-        let source = KernelSource::new("mine.cu", "#include <forebay_kernel.h>\n\n#error out of order\n");
-        ensure_fails!(Module::compile(device, &source), Error::Compile { log, .. }
-            if ["mine.cu(3)", "mine.cu:3"].iter().any(|place| log.contains(place)) && log.contains("out of order"));
+        let (name, text) = match device.kernel_language() {
+            Some(Language::Wgsl) => ("mine.wgsl", "const N = 1;\n\nconst M = out_of_order;\n"),
+            _ => ("mine.cu", "#include <forebay_kernel.h>\n\n#error out_of_order\n"),
+        };
+        ensure_fails!(Module::compile(device, &KernelSource::new(name, text)), Error::Compile { log, .. }
+            if ["(3)", ":3"].iter().any(|line| log.contains(&format!("{name}{line}"))) && log.contains("out_of_order"));
         Ok(())
     }
 

@@ -151,6 +151,31 @@ cases! {
         Ok(())
     }
 
+    fn conversions_round_as_the_hosts_do(device: &Device) -> Result<()> {
+        let (stream, mut random) = (device.stream()?, Rng::with_seed(5));
+        // Every exponent, with the fractions at its edges.
+        let fractions = |random: &mut Rng| [0, 1, 0x40_0000, 0x7F_FFFF, random.u32(..1 << 23)];
+        let floats = (0..512).flat_map(|top| fractions(&mut random).map(|fraction| f32::from_bits(top << 23 | fraction)));
+        let floats = Vec::from_iter(floats);
+        // Ties between neighbours, what lies just beside those, and all that is out of range.
+        let ties = floats.iter().map(|&float| f64::midpoint(float.into(), float.next_up().into()));
+        let near_ties = ties.flat_map(|tie| [tie.next_down(), tie, tie.next_up()]);
+        let overflow = f64::from(f32::MAX) + 2f64.powi(103);
+        let others = (0..4096).map(|top| f64::from_bits(top << 52 | random.u64(..1 << 52) >> random.u32(..53)));
+        let doubles = Vec::from_iter(near_ties.chain(others).chain([overflow, overflow.next_down()]));
+
+        let (mut widened, mut narrowed) = (stream.alloc::<f64>(floats.len())?, stream.alloc::<f32>(doubles.len())?);
+        let [few, many] = [floats.len(), doubles.len()].map(|len| Layout::row_major(&[len]));
+        stream.copy_shaped(&mut widened, &few, &stream.upload(&floats)?, &few)?;
+        stream.copy_shaped(&mut narrowed, &many, &stream.upload(&doubles)?, &many)?;
+        let widened = floats.iter().map(|&float| f64::from(float)).zip(stream.download(&widened)?);
+        let narrowed = doubles.iter().zip(stream.download(&narrowed)?).map(|(&double, found)| (f64::from(double as f32), found.into()));
+        for (wanted, found) in widened.chain(narrowed) {
+            ensure!(wanted.to_bits() == found.to_bits() || wanted.is_nan() && found.is_nan(), "{wanted:e} became {found:e}");
+        }
+        Ok(())
+    }
+
     fn boxes_of_many_waves_go_to_and_from_the_host(device: &Device) -> Result<()> {
         let (stream, mut random) = (device.stream()?, Rng::with_seed(8));
         for (kind, extents) in [(1, vec![3, 190_001]), (7, vec![601, 503]), (8, vec![70, 81, 90]), (3, vec![1, 700_000]), (2, vec![530, 520])] {

@@ -203,6 +203,49 @@ cases! {
         Ok(())
     }
 
+    fn registered_memory_takes_every_operation_in_stream_order(device: &Device) -> Result<()> {
+        let (stream, axpy, mut memory) = (device.stream()?, crate::Axpy::new(device)?, vec![0u64; 1 + 3 * 6]);
+        // SAFETY: the buffer owns the vector.
+        let mut all = unsafe { stream.register(memory.as_mut_ptr(), memory.len(), memory) }?;
+        let (mut count, words) = all.view_mut().split_at_mut(1)?;
+        let (mut first, rest) = words.cast_mut::<u32>()?.split_at_mut(12)?;
+        let (mut second, mut third) = rest.split_at_mut(12)?;
+        let (source, mut middle) = (stream.upload(&super::ramp(12))?, stream.alloc::<u32>(12)?);
+        let (rows, columns) = (forebay::Layout::row_major(&[4, 3]), forebay::Layout::column_major(&[4, 3]));
+        let gate = Gate::on(&stream)?;
+        stream.copy_shaped(&mut first, &rows, &source, &columns)?;
+        stream.copy_shaped(&mut middle, &columns, &first, &rows)?;
+        let mut batch = forebay::Batch::new();
+        batch.add_parts(&mut second, &middle, [(0, 6, 6), (6, 0, 6)])?;
+        stream.copy_batch(batch)?;
+        let mut batch = forebay::Batch::new();
+        batch.add_parts(&mut middle, &second, [(0, 1, 11), (11, 0, 1)])?;
+        stream.copy_batch(batch)?;
+        stream.fill(&mut third, 1)?;
+        stream.count_differences(&mut count, &first, 4)?;
+        axpy.queue(&stream, 2, &first, &mut third)?;
+        gate.open_late()?;
+        ensure_eq!(stream.download(&middle)?, [7, 8, 9, 10, 11, 0, 1, 2, 3, 4, 5, 6]);
+        ensure_eq!((count.view().as_slice()?, third.view().as_slice()?), (&[11][..], &[1, 9, 17, 3, 11, 19, 5, 13, 21, 7, 15, 23][..]));
+        Ok(())
+    }
+
+    fn the_host_keeps_a_pinned_byte_while_the_device_writes_its_neighbours(device: &Device) -> Result<()> {
+        let stream = device.stream()?;
+        let (mut word, source) = (buffer_of(device.pinned_pool(), &stream, &[0u8; 4])?, stream.upload(&[9u8; 3])?);
+        let (own, mut rest) = word.view_mut().split_at_mut(1)?;
+        let own = std::ptr::from_mut(&mut own.into_mut_slice()?[0]);
+        for _ in 0..200 {
+            stream.copy(&mut rest, &source)?;
+            for value in (0..20_000u32).map(|value| value as u8) {
+                // SAFETY: the byte is borrowed exclusively.
+                let found = unsafe { (own.write_volatile(value), own.read_volatile()).1 };
+                ensure_eq!(found, value);
+            }
+        }
+        ensure_filled(&stream, &rest, 9)
+    }
+
     fn shared_memory_is_found_by_name_or_export_until_its_pool_goes(device: &Device) -> Result<()> {
         let (stream, name) = (device.stream()?, unique_name());
         let space = Space::Shared { name: name.clone(), bytes: 1 << 20 };

@@ -100,6 +100,7 @@ unsafe impl Kernels for Sim {
                     static_shared_bytes: 0,
                     most_dynamic_shared_bytes: SHARED_BYTES,
                     most_threads: 1024,
+                    fixed_threads: None,
                     most_block_extents: [1024, 1024, 64],
                     most_grid_extents: [i32::MAX as u32, 65535, 65535],
                     threads_per_unit: THREADS_PER_UNIT,

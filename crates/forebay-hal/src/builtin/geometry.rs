@@ -1,4 +1,4 @@
-//! How a shaped copy maps onto blocks and threads. The structures mirror those in `builtin.cu`.
+//! How a shaped copy maps onto blocks and threads. The structures mirror those in `builtin.cu` and `shaped.wgsl`.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -85,7 +85,7 @@ enum Method {
 pub(crate) struct ShapedKernel(Method, Unit);
 
 impl ShapedKernel {
-    #[cfg(any(feature = "cuda", feature = "hip"))]
+    #[cfg(any(feature = "cuda", feature = "hip", all(test, feature = "wgpu")))]
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         let units = [1, 2, 4, 8, 16].map(Unit::Bytes).into_iter().chain([Unit::Widen, Unit::Narrow]);
         let all = units.flat_map(|unit| {
@@ -94,6 +94,7 @@ impl ShapedKernel {
         all.filter(|&Self(method, unit)| method != Method::FullTiled || full_tile(unit).is_some())
     }
 
+    #[cfg(any(feature = "cuda", feature = "hip", feature = "opencl"))]
     pub(crate) fn name(self) -> String {
         let method = match self.0 {
             Method::Strided => "strided",
@@ -105,6 +106,26 @@ impl ShapedKernel {
             Unit::Widen => format!("{method}_widen"),
             Unit::Narrow => format!("{method}_narrow"),
         }
+    }
+}
+
+#[cfg(feature = "wgpu")]
+impl ShapedKernel {
+    pub(crate) fn unit(self) -> Unit {
+        self.1
+    }
+
+    pub(crate) fn is_tiled(self) -> bool {
+        self.0 != Method::Strided
+    }
+
+    pub(crate) fn fixed_tile(self) -> Option<(u64, u64)> {
+        full_tile(self.1).filter(|_| self.0 == Method::FullTiled)
+    }
+
+    /// Room for its largest tile. The odd pitch adds half to one that is two across.
+    pub(crate) fn held_units(self) -> u64 {
+        self.fixed_tile().map_or(tile_units(self.1) * 3 / 2, |(inner, across)| inner * (across + 1))
     }
 }
 
@@ -124,6 +145,10 @@ fn full_tile(unit: Unit) -> Option<(u64, u64)> {
         Unit::Bytes(16) => Some((32, 32)),
         _ => None,
     }
+}
+
+fn tile_units(unit: Unit) -> u64 {
+    (TILE_BYTES / unit.read().max(unit.written())).min(MOST_TILE_UNITS)
 }
 
 impl Geometry {
@@ -157,7 +182,7 @@ impl Geometry {
             Some(full) if inner.len >= full.0 && across.len >= full.1 => (Method::FullTiled, full),
             _ => {
                 // Square if both axes allow; otherwise the long axis takes what the short one leaves.
-                let units = (TILE_BYTES / unit.read().max(unit.written())).min(MOST_TILE_UNITS);
+                let units = tile_units(unit);
                 let in_warps = |len: u64| if len > 32 { len / 32 * 32 } else { len };
                 let across_len = across.len.min(in_warps(units / inner.len.min(64)));
                 (Method::Tiled, (inner.len.min(in_warps(units / across_len)), across_len))

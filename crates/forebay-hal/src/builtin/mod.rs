@@ -1,4 +1,4 @@
-//! What every back end that runs `builtin.cu` needs to know about it.
+//! What every back end that runs the built-in kernels needs to know about them.
 //!
 //! Each kernel begins with a base for its destination and one for its source, and all its other addresses are
 //! offsets from those. A back end with pointers can pass null bases.
@@ -10,8 +10,6 @@ pub(crate) use geometry::{Geometry, ShapedKernel};
 use crate::LaunchShape;
 
 const BLOCK_THREADS: u32 = 256;
-/// Enough blocks to fill a compute unit.
-const BLOCKS_PER_UNIT: u64 = 8;
 const PIECES_IN_BLOCK: u64 = BLOCK_THREADS as u64 / 32;
 
 #[cfg(any(feature = "hip", feature = "opencl"))]
@@ -28,6 +26,9 @@ pub(crate) fn blocks_for_pieces(pieces: u64) -> u32 {
 }
 
 /// For a kernel whose threads loop over `items`.
+#[cfg(any(feature = "cuda", feature = "hip", feature = "opencl"))]
 pub(crate) fn blocks_for_items(items: u64, compute_units: u32) -> u32 {
+    /// Enough to fill a compute unit.
+    const BLOCKS_PER_UNIT: u64 = 8;
     items.div_ceil(BLOCK_THREADS.into()).min(u64::from(compute_units) * BLOCKS_PER_UNIT) as u32
 }

@@ -43,6 +43,7 @@ impl<V: Vendor> Gpu<V> {
                 static_shared_bytes,
                 most_dynamic_shared_bytes: dynamic,
                 most_threads: of_kernel(api::FUNC_MAX_THREADS_PER_BLOCK)?,
+                fixed_threads: None,
                 most_block_extents: extents(V::ATTRIBUTES.most_block_x)?,
                 most_grid_extents: extents(V::ATTRIBUTES.most_grid_x)?,
                 threads_per_unit: of_device(V::ATTRIBUTES.threads_per_unit)?,

@@ -1,6 +1,5 @@
 //! The CPU as a device. Each stream is a thread, so streams really run at the same time.
 
-mod budget;
 #[cfg(target_os = "linux")]
 mod pages;
 mod queue;
@@ -11,9 +10,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sysinfo::{CpuRefreshKind, System};
 
-use self::budget::Budget;
 use self::queue::Point;
 pub(crate) use self::queue::Queue;
+use crate::budget::Budget;
 use crate::cpu::{self, HostChunks, HostPages, Stores};
 use crate::{
     Address, Backend, Callback, Error, EventHandle, Family, MemoryInfo, NativeStream, Paging, Pattern,
@@ -106,7 +105,8 @@ unsafe impl Backend for Host {
     }
 
     fn memory_info(&self) -> Result<MemoryInfo> {
-        Ok(self.budget.memory_info())
+        let own = self.budget.memory_info();
+        Ok(MemoryInfo { free: own.free.min(cpu::system_memory().free), ..own })
     }
 
     fn synchronize_device(&self) -> Result<()> {

@@ -10,7 +10,7 @@ use rustix::fs::{self, FallocateFlags, MemfdFlags};
 use rustix::io::Errno;
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-use super::budget::Budget;
+use crate::budget::Budget;
 use crate::{Address, Error, PageHandle, Paging, Result};
 
 /// A huge page, and what NVIDIA's GPUs use, so a pool behaves alike on both.

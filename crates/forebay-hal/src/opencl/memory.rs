@@ -9,15 +9,13 @@ use std::sync::Arc;
 
 use cl3::command_queue::{enqueue_map_buffer, enqueue_unmap_mem_object};
 use cl3::memory::{self, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE};
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
 use super::api::{Object, Raw};
 use super::device::CHUNK_ALIGNMENT;
 use super::queue::Queue;
+use crate::chunk_table::{ChunkTable, make_up_address};
 use crate::{Address, Error, Result};
-
-/// Above every address of the host.
-const FIRST_MADE_UP: u64 = 1 << 62;
 
 /// Device memory. Dropping it frees it.
 pub(super) enum Storage {
@@ -100,7 +98,7 @@ impl Place {
 
 #[derive(Default)]
 pub(super) struct Chunks {
-    on_device: RwLock<BTreeMap<Address, (u64, Storage)>>,
+    on_device: ChunkTable<Storage>,
     /// Each is a buffer object that stays mapped, and where that mapping begins.
     pinned: Mutex<BTreeMap<Address, (Object, usize)>>,
 }
@@ -108,30 +106,20 @@ pub(super) struct Chunks {
 impl Chunks {
     #[inline]
     pub(super) fn place(&self, address: Address) -> Place {
-        match self.on_device.read().range(..=address).next_back() {
-            Some((&start, (bytes, storage))) if address < start + *bytes => {
-                Place { offset: address.0 - start.0, ..storage.start() }
-            }
-            _ => Place::on_host(address),
-        }
+        let found = self.on_device.find(address, |storage, offset| Place { offset, ..storage.start() });
+        found.unwrap_or(Place::on_host(address))
     }
 
     pub(super) fn add(&self, storage: Storage, bytes: u64) -> Address {
-        let mut chunks = self.on_device.write();
         let start = match storage {
-            Storage::Shared { .. } => storage.start().pointer() as u64,
-            Storage::Buffer(_) => chunks
-                .last_key_value()
-                .map_or(FIRST_MADE_UP, |(start, (bytes, _))| (start.0 + bytes).next_multiple_of(1 << 21)),
+            Storage::Shared { .. } => Address(storage.start().pointer() as u64),
+            Storage::Buffer(_) => make_up_address(bytes),
         };
-        chunks.insert(Address(start), (bytes, storage));
-        Address(start)
+        self.on_device.insert(start, bytes, storage)
     }
 
     pub(super) fn remove(&self, chunk: Address) {
-        // Freeing may wait, so it happens after the lock.
-        let removed = self.on_device.write().remove(&chunk);
-        drop(removed);
+        self.on_device.remove(chunk);
     }
 
     /// Drivers pin such buffers, and copy at full speed from their mappings.

@@ -10,7 +10,7 @@ mod program;
 mod queue;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -22,6 +22,7 @@ use self::device::DeviceId;
 use self::memory::{Chunks, Place, Storage};
 use self::operation::Operation;
 use self::queue::Queue;
+use crate::budget::Budget;
 use crate::{
     Address, Advice, Backend, Callback, Coherence, Error, EventHandle, Family, Kernels, Location, MemoryInfo,
     MemoryKind,
@@ -41,7 +42,7 @@ struct OpenCl {
     properties: Properties,
     /// A kernel can be given part of a buffer object only from a multiple of this.
     binding_alignment: u64,
-    held: AtomicU64,
+    budget: Budget,
     chunks: Chunks,
     builtin: OnceLock<Result<Builtin>>,
     /// A stream's handle is its `cl_command_queue`. Each has a count of its creation and its adoptions.
@@ -62,11 +63,12 @@ impl OpenCl {
         // SAFETY: it is a new reference to a context.
         let context =
             Arc::new(unsafe { Object::new("clCreateContext", made, cl3::context::release_context) }?);
+        let properties = id.describe()?;
         Ok(Self {
-            properties: id.describe()?,
+            budget: Budget::new(properties.total_memory),
+            properties,
             binding_alignment: u64::from(id.info(cl3::device::CL_DEVICE_MEM_BASE_ADDR_ALIGN)?.to_uint() / 8)
                 .max(1),
-            held: AtomicU64::new(0),
             chunks: Chunks::default(),
             builtin: OnceLock::new(),
             queues: RwLock::default(),
@@ -97,19 +99,13 @@ impl OpenCl {
 
     /// The chunk holds zeros.
     fn allocate_on_device(&self, bytes: u64) -> Result<Address> {
-        // Drivers promise more than they have, and then move buffers to the host or fail a later command.
-        let add = |held: u64| held.checked_add(bytes).filter(|&held| held <= self.properties.total_memory);
-        self.held
-            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, add)
-            .map_err(|_| Error::out_of_memory("allocate", "the device is full"))?;
-        let allocated =
-            Storage::new(&self.context, self.properties.has_pointers, bytes).and_then(|storage| {
-                // Memory is found at its first use, which must not be where the failure shows.
-                // SAFETY: the storage is new, and outlives the wait.
-                unsafe { Operation::new(self, &self.idle).fill(storage.start(), bytes, Pattern::ZERO) }?;
-                self.idle.end()?.wait().map(|()| self.chunks.add(storage, bytes))
-            });
-        allocated.inspect_err(|_| _ = self.held.fetch_sub(bytes, Ordering::Relaxed))
+        self.budget.spend(bytes, || {
+            let storage = Storage::new(&self.context, self.properties.has_pointers, bytes)?;
+            // Memory is found at its first use, which must not be where the failure shows.
+            // SAFETY: the storage is new, and outlives the wait.
+            unsafe { Operation::new(self, &self.idle).fill(storage.start(), bytes, Pattern::ZERO) }?;
+            self.idle.end()?.wait().map(|()| self.chunks.add(storage, bytes))
+        })
     }
 
     /// # Safety
@@ -141,8 +137,7 @@ unsafe impl Backend for OpenCl {
 
     /// OpenCL has no such count, so it knows only Forebay's own chunks.
     fn memory_info(&self) -> Result<MemoryInfo> {
-        let total = self.properties.total_memory;
-        Ok(MemoryInfo { free: total - self.held.load(Ordering::Relaxed), total })
+        Ok(self.budget.memory_info())
     }
 
     fn synchronize_device(&self) -> Result<()> {
@@ -160,12 +155,16 @@ unsafe impl Backend for OpenCl {
         }
     }
 
+    fn largest_chunk(&self) -> u64 {
+        self.id.info(cl3::device::CL_DEVICE_MAX_MEM_ALLOC_SIZE).map_or(u64::MAX, |bytes| bytes.to_ulong())
+    }
+
     unsafe fn free(&self, kind: MemoryKind, chunk: Address, bytes: u64) -> Result<()> {
         if kind != MemoryKind::Device {
             return self.chunks.unpin(&self.idle, chunk);
         }
         self.chunks.remove(chunk);
-        self.held.fetch_sub(bytes, Ordering::Relaxed);
+        self.budget.refund(bytes);
         Ok(())
     }
 

@@ -47,6 +47,7 @@ impl OpenCl {
             most_dynamic_shared_bytes: small(self.id.info(device::CL_DEVICE_LOCAL_MEM_SIZE)?.to_ulong())
                 .saturating_sub(static_shared_bytes.next_multiple_of(128)),
             most_threads: small(of_kernel(kernel::CL_KERNEL_WORK_GROUP_SIZE)?.to_size() as u64),
+            fixed_threads: None,
             most_block_extents: [0, 1, 2]
                 .map(|axis| extents.get(axis).map_or(1, |&extent| small(extent as u64))),
             most_grid_extents: [i32::MAX as u32; 3],
@@ -172,13 +173,9 @@ unsafe impl Kernels for OpenCl {
         Ok(constants.get(name).copied())
     }
 
-    /// OpenCL does not tell, so this counts only the threads and the shared memory of one largest block.
     unsafe fn resident_blocks(&self, kernel: KernelHandle, threads: u32, shared_bytes: u32) -> Result<u32> {
         // SAFETY: the caller passes a live kernel.
-        let KernelInfo { threads_per_unit, static_shared_bytes: fixed, most_dynamic_shared_bytes, .. } =
-            unsafe { user_kernel(kernel) }.info;
-        Ok((threads_per_unit / threads)
-            .min((fixed + most_dynamic_shared_bytes) / (fixed + shared_bytes).max(1)))
+        Ok(unsafe { user_kernel(kernel) }.info.estimate_resident_blocks(threads, shared_bytes))
     }
 
     unsafe fn launch(
@@ -212,8 +209,10 @@ unsafe impl Kernels for OpenCl {
                         Argument::Memory(operation.bind(far, bytes)?.map_or_else(
                             || {
                                 let near = operation.bring(far, bytes)?;
-                                to_copy_back
-                                    .extend((passing == Passing::Written).then_some((far, near, bytes)));
+                                to_copy_back.extend(
+                                    matches!(passing, Passing::Written | Passing::Log)
+                                        .then_some((far, near, bytes)),
+                                );
                                 Ok(near.base)
                             },
                             Ok::<_, Error>,

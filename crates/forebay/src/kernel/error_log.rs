@@ -1,4 +1,4 @@
-//! Errors that kernels report. `forebay_kernel.h` has the device's side, and the layout.
+//! Errors that kernels report. The preludes have the device's side, and the layout.
 
 use std::fmt;
 use std::ops::Range;
@@ -126,7 +126,7 @@ impl<'a> Uses<'a> for &'a ErrorLog {
 impl<'a> Arguments<'a> for &'a ErrorLog {
     #[inline]
     fn pass(self, list: &mut UseList<'a>, parameters: &mut Parameters) {
-        pass_memory(self, Passing::Written, list, parameters);
+        pass_memory(self, Passing::Log, list, parameters);
     }
 }
 

@@ -40,7 +40,8 @@ impl Grid {
         Self { extent: Extent::Resident, threads: None, shared_bytes: 0 }
     }
 
-    /// Makes each block one row of `threads`. By default it has the size that keeps the most threads resident.
+    /// Makes each block one row of `threads`. By default it has the kernel's fixed size, or else the size
+    /// that keeps the most threads resident.
     #[inline]
     pub fn threads(self, threads: u32) -> Self {
         Self { threads: Some([threads, 1, 1]), ..self }
@@ -56,8 +57,9 @@ impl Grid {
     #[inline(always)]
     pub(super) fn shape(self, kernel: &Kernel) -> Result<Option<LaunchShape>> {
         let (Self { extent, threads, shared_bytes }, info) = (self, kernel.info());
-        let threads =
-            threads.map_or_else(|| kernel.best_threads(shared_bytes).map(|best| [best, 1, 1]), Ok)?;
+        let threads = threads
+            .or(info.fixed_threads)
+            .map_or_else(|| kernel.best_threads(shared_bytes).map(|best| [best, 1, 1]), Ok)?;
         let in_block = threads.iter().fold(1u32, |product, &extent| product.saturating_mul(extent));
         let fits = |extents: [u32; 3], most: [u32; 3]| {
             extents.iter().zip(most).all(|(&extent, most)| extent <= most)

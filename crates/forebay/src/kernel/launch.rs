@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use forebay_hal::{Backend, KernelHandle, KernelInfo, Parameters};
+use forebay_hal::{Backend, KernelHandle, KernelInfo, Language, Parameters};
 use parking_lot::Mutex;
 
 use super::module::kernels_of;
@@ -49,7 +49,10 @@ impl Module {
             kernels_of(backend)?.kernel(module.handle, name)
         })?;
         let (handle, info) = found.ok_or_else(|| {
-            let advice = "declare it with FB_KERNEL or `extern \"C\"`, or else give its mangled name";
+            let advice = match module.context.driver.backend.kernels().map(|kernels| kernels.language()) {
+                Some(Language::Wgsl) => "declare it with `@compute`",
+                _ => "declare it with FB_KERNEL or `extern \"C\"`, or else give its mangled name",
+            };
             Error::invalid(OPERATION, format!("{} has no {name:?}; {advice}", module.name))
         })?;
         let kernel = Kernel {
@@ -114,6 +117,9 @@ impl Kernel {
     }
 
     fn find_best_threads(&self, shared_bytes: u32) -> Result<u32> {
+        if self.info.fixed_threads.is_some() {
+            return Ok(self.info.most_threads);
+        }
         let mut best = (0.0, 0);
         for threads in BLOCK_SIZES.map(|threads| threads.min(self.info.most_threads)) {
             let share = if best.0 < 1.0 { self.occupancy(threads, shared_bytes)?.share } else { break };

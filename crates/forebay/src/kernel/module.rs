@@ -2,7 +2,7 @@ use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use forebay_hal::{Kernels, ModuleHandle};
+use forebay_hal::{Kernels, Language, ModuleHandle};
 use parking_lot::Mutex;
 
 use super::{KernelSource, cache};
@@ -49,6 +49,11 @@ impl Device {
     pub fn runs_compiled_kernels(&self) -> bool {
         self.backend().kernels().is_some()
     }
+
+    /// What [`Module::compile`] takes here. `None` if it runs no compiled kernels.
+    pub fn kernel_language(&self) -> Option<Language> {
+        self.backend().kernels().map(Kernels::language)
+    }
 }
 
 impl Module {
@@ -70,7 +75,8 @@ impl Module {
         }
     }
 
-    /// Loads what a compiler made ahead of time: on CUDA, PTX, a cubin or a fatbin. Errors call it `name`.
+    /// Loads what a compiler made ahead of time: PTX, a cubin or a fatbin on CUDA, a code object on HIP, a metallib
+    /// on Metal, SPIR-V on Vulkan. Errors call it `name`.
     ///
     /// # Safety
     /// `binary` is a compiler's output, or the start of that. The driver trusts the sizes inside it.

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 
 use forebay_hal::cpu::{self, Stores};
-use forebay_hal::{Piece, ShapedCopy};
+use forebay_hal::{Backend, Piece, ShapedCopy};
 
 use super::staging::{LARGEST_STAGE, Stage};
 use crate::memory::Use;
@@ -89,9 +89,21 @@ impl Stream {
     /// # Safety
     /// The host may read the source now, and the write is ordered.
     unsafe fn upload_small(&self, Piece { to, from, bytes }: Piece) -> Result<()> {
+        let (driver, operation) = (self.driver(), format_args!("upload {bytes} bytes"));
+        // SAFETY: the caller's promise.
+        let directly = |backend: &dyn Backend| unsafe {
+            backend.try_upload(
+                self.handle,
+                to,
+                std::slice::from_raw_parts(from.0 as *const u8, bytes as usize),
+            )
+        };
+        if driver.properties.copies_pageable_directly && driver.call(operation, directly)? {
+            return Ok(());
+        }
         let stage = self.stage(bytes)?;
         // SAFETY: the caller's promise; the stage is the host's until its copy is queued.
-        self.driver().call(format_args!("upload {bytes} bytes"), |backend| unsafe {
+        driver.call(operation, |backend| unsafe {
             (stage.address.0 as *mut u8).copy_from_nonoverlapping(from.0 as *const u8, bytes as usize);
             backend.copy_from_stage(self.handle, to, stage.address, bytes)
         })?;

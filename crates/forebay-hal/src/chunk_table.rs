@@ -1,0 +1,42 @@
+//! Finding the driver's object behind an address, for back ends whose calls take an object and an offset.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::RwLock;
+
+use crate::Address;
+
+/// For a chunk that has no pointer. It lies above every address of the host, and touches no other of any device.
+pub(crate) fn make_up_address(bytes: u64) -> Address {
+    static NEXT: AtomicU64 = AtomicU64::new(1 << 62);
+    Address(NEXT.fetch_add((bytes + 1).next_multiple_of(1 << 21), Ordering::Relaxed))
+}
+
+pub(crate) struct ChunkTable<T>(RwLock<BTreeMap<Address, (u64, T)>>);
+
+impl<T> Default for ChunkTable<T> {
+    fn default() -> Self {
+        Self(RwLock::default())
+    }
+}
+
+impl<T> ChunkTable<T> {
+    pub(crate) fn insert(&self, start: Address, bytes: u64, chunk: T) -> Address {
+        self.0.write().insert(start, (bytes, chunk));
+        start
+    }
+
+    /// Calls `look` with the chunk that holds `address`, and the offset in it.
+    #[inline]
+    pub(crate) fn find<R>(&self, address: Address, look: impl FnOnce(&T, u64) -> R) -> Option<R> {
+        let chunks = self.0.read();
+        let (start, (bytes, chunk)) = chunks.range(..=address).next_back()?;
+        (address < *start + *bytes).then(|| look(chunk, address.0 - start.0))
+    }
+
+    /// Freeing may wait, so the caller drops it, after the lock.
+    pub(crate) fn remove(&self, start: Address) -> Option<T> {
+        self.0.write().remove(&start).map(|(_, chunk)| chunk)
+    }
+}
