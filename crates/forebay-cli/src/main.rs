@@ -22,7 +22,8 @@ use crate::report::Report;
 #[derive(Parser)]
 #[command(name = "forebay", version)]
 struct Arguments {
-    /// The device: host, cuda:N, hip:N, opencl:N, or sim for the simulated one. Default: FOREBAY_DEVICE, or the best
+    /// The device: host, cuda:N, hip:N, metal:N, opencl:N, vulkan:N, or sim for the simulated one.
+    /// Default: FOREBAY_DEVICE, or the best
     #[arg(long, global = true, value_name = "NAME")]
     backend: Option<String>,
     /// Print JSON instead of text

@@ -171,6 +171,18 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
         // SAFETY: the caller's promise.
         unsafe { self.copy(stream, destination, source, bytes) }
     }
+    /// As [`copy`](Self::copy), into a pinned chunk. Both ends lie equally far into a word of four bytes, and the
+    /// rest of the destination's first and last word may be overwritten.
+    unsafe fn copy_to_stage(
+        &self,
+        stream: StreamHandle,
+        destination: Address,
+        source: Address,
+        bytes: u64,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy(stream, destination, source, bytes) }
+    }
     /// Queues a copy that writes no byte twice, and none that it reads.
     unsafe fn copy_shaped(&self, stream: StreamHandle, copy: &ShapedCopy) -> Result<()>;
     /// Queues many copies, none of which writes a byte that any touches elsewhere. `table` lies in a

@@ -1,6 +1,7 @@
 //! Finding the driver's object behind an address, for back ends whose calls take an object and an offset.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::RwLock;
@@ -30,9 +31,20 @@ impl<T> ChunkTable<T> {
     /// Calls `look` with the chunk that holds `address`, and the offset in it.
     #[inline]
     pub(crate) fn find<R>(&self, address: Address, look: impl FnOnce(&T, u64) -> R) -> Option<R> {
+        self.with(address, |chunk, range| look(chunk, address.0 - range.start))
+    }
+
+    /// The addresses of the chunk that holds `address`.
+    #[cfg(feature = "wgpu")]
+    pub(crate) fn range_of(&self, address: Address) -> Option<Range<u64>> {
+        self.with(address, |_, range| range)
+    }
+
+    #[inline]
+    fn with<R>(&self, address: Address, look: impl FnOnce(&T, Range<u64>) -> R) -> Option<R> {
         let chunks = self.0.read();
         let (start, (bytes, chunk)) = chunks.range(..=address).next_back()?;
-        (address < *start + *bytes).then(|| look(chunk, address.0 - start.0))
+        (address < *start + *bytes).then(|| look(chunk, start.0..start.0 + bytes))
     }
 
     /// Freeing may wait, so the caller drops it, after the lock.

@@ -47,6 +47,7 @@ fn name(direction: &str, bytes: usize, skew: usize) -> String {
 pub fn run(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
     let mut rows = pageable(device, is_wanted)?;
     rows.extend(pinned(device, is_wanted)?);
+    rows.extend(on_device(device, is_wanted)?);
     if is_wanted("pin 1 GiB") {
         rows.push(pinning(device)?);
     }
@@ -63,7 +64,7 @@ fn pageable(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
     let (cases, too_large): (Vec<_>, Vec<_>) =
         CASES.into_iter().filter(is_either_wanted).partition(|&(bytes, _)| bytes <= room);
     too_large.iter().for_each(|&(bytes, _)| {
-        eprintln!("note: too little memory to time copies of {}", ByteSize(bytes as u64))
+        eprintln!("note: there is no room for a buffer to time copies of {}", ByteSize(bytes as u64))
     });
     let Some(&(largest, _)) = cases.last() else { return Ok(Vec::new()) };
 
@@ -167,6 +168,23 @@ fn pinned(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
         rows.push(Row::of_bandwidth(case, BYTES, race(BYTES, [&mut ours, &mut theirs])?, copy_name(device)));
     }
     Ok(rows)
+}
+
+/// Only wgpu's copy is not Forebay's own.
+fn on_device(device: &Device, is_wanted: Filter<'_>) -> Result<Vec<Row>> {
+    let sizes =
+        [MIB, 4 * MIB, 32 * MIB, 512 * MIB].map(|bytes| (name("copy on the device", bytes, 0), bytes));
+    let sizes = Vec::from_iter(sizes.into_iter().filter(|(case, _)| is_wanted(case)));
+    let Some(wgpu) = (!sizes.is_empty()).then(|| Wgpu::of(device)).transpose()?.flatten() else {
+        return Ok(Vec::new());
+    };
+    let time = |(case, bytes): (String, usize)| {
+        let (stream, theirs) = (device.stream()?, wgpu.copier(bytes as u64));
+        let (source, mut copy) = (stream.upload(&noise(bytes))?, stream.alloc::<u8>(bytes)?);
+        let mut ours = |_| Ok(stream.copy(&mut copy, &source).and_then(|()| stream.synchronize())?);
+        Ok(Row::of_bandwidth(&case, 2 * bytes, race(bytes, [&mut ours, &mut |_| theirs()])?, "plain wgpu"))
+    };
+    sizes.into_iter().map(time).collect()
 }
 
 fn copy_name(device: &Device) -> &'static str {

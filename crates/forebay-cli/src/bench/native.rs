@@ -132,6 +132,15 @@ impl Wgpu {
         Ok(self.device.poll(wgpu::PollType::wait_indefinitely()).map(drop)?)
     }
 
+    /// Makes a copy between two new buffers, and waits, each time that the result is called.
+    pub fn copier(&self, bytes: u64) -> impl Fn() -> Result<()> {
+        let [to, from] = [(); 2].map(|()| self.buffer(bytes, BufferUsages::COPY_SRC));
+        move || {
+            self.submit(|encoder| encoder.copy_buffer_to_buffer(&from, 0, &to, 0, bytes));
+            self.finish()
+        }
+    }
+
     /// With a copy of `data` on the device, and a buffer to read back through that has room for `largest` bytes.
     pub fn for_copies(self, data: &[u8], largest: usize) -> Result<WgpuCopies> {
         let buffer = self.buffer(data.len() as u64, BufferUsages::STORAGE | BufferUsages::COPY_SRC);

@@ -10,7 +10,7 @@ const MOST_STAGED: u64 = 8 << 20;
 
 /// # Safety
 /// The host may read the one range and write the other now.
-pub(super) unsafe fn copy_now(to: Address, from: Address, bytes: u64) {
+unsafe fn copy_now(to: Address, from: Address, bytes: u64) {
     // SAFETY: the caller's promise.
     unsafe { cpu::copy(&ShapedCopy::flat(Piece { to, from, bytes }), Stores::for_result(bytes)) }
 }
@@ -54,19 +54,18 @@ impl WebGpu {
         from: &Place,
         bytes: u64,
     ) -> Result<()> {
-        // SAFETY: the caller's promise. A buffer is whole words, and the bytes around the range are thrown away.
+        // SAFETY: the caller's promise. The scratch is this call's, and each part has completed before it is read.
         unsafe {
             if let Some(mapped) = from.on_host() {
                 return self.stream(stream).end().wait(&self.queue).map(|()| copy_now(to, mapped, bytes));
             }
             let (skew, most) = (from.offset % WORD, MOST_STAGED - WORD);
-            let words = |bytes: u64| (skew + bytes).next_multiple_of(WORD);
-            let stage = self.scratch.take(&self.queue, Kind::Mapped, words(bytes.min(most)))?;
+            let stage = self.scratch.take(&self.queue, Kind::Mapped, skew + bytes.min(most))?.plus(skew);
             (0..bytes).step_by(most as usize).try_for_each(|skip| {
-                let (from, bytes) = (from.at(from.offset + skip - skew), most.min(bytes - skip));
-                self.on(stream, |operation| operation.copy(&stage, &from, words(bytes)))?
+                let (from, bytes) = (from.plus(skip), most.min(bytes - skip));
+                self.on(stream, |operation| operation.copy_words_around(&stage, &from, bytes))?
                     .wait(&self.queue)?;
-                copy_now(to + skip, stage.mapped() + skew, bytes);
+                copy_now(to + skip, stage.mapped(), bytes);
                 Ok(())
             })
         }

@@ -13,13 +13,13 @@ mod memory;
 mod modules;
 mod native;
 mod operation;
+mod pieces;
 mod queue;
 mod scratch;
 mod stream;
 mod transfers;
 mod wgsl;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -392,6 +392,18 @@ unsafe impl Backend for WebGpu {
         unsafe { self.on(stream, |operation| operation.copy(&to, &from, bytes)) }.map(drop)
     }
 
+    unsafe fn copy_to_stage(
+        &self,
+        stream: StreamHandle,
+        destination: Address,
+        source: Address,
+        bytes: u64,
+    ) -> Result<()> {
+        let (to, from) = (self.place(destination), self.place(source));
+        // SAFETY: the caller's promise.
+        unsafe { self.on(stream, |operation| operation.copy_words_around(&to, &from, bytes)) }.map(drop)
+    }
+
     unsafe fn copy_shaped(&self, stream: StreamHandle, copy: &ShapedCopy) -> Result<()> {
         let (to, from) = (self.place(copy.to()), self.place(copy.from()));
         // SAFETY: the caller vouches for both sides.
@@ -399,27 +411,8 @@ unsafe impl Backend for WebGpu {
     }
 
     unsafe fn copy_pieces(&self, stream: StreamHandle, table: &[Piece]) -> Result<()> {
-        // Keyed by where the two buffers would begin.
-        let mut groups = BTreeMap::<[u64; 2], (Piece, Vec<Piece>)>::new();
-        let offset = |address| {
-            self.chunks.find(address, |chunk, offset| Address(chunk.offset + offset)).unwrap_or(address)
-        };
-        for piece in table {
-            let (to, from) = (offset(piece.to), offset(piece.from));
-            let group = groups
-                .entry([piece.to.0 - to.0, piece.from.0 - from.0])
-                .or_insert_with(|| (*piece, Vec::new()));
-            group.1.push(Piece { to, from, ..*piece });
-        }
         // SAFETY: the caller vouches for the pieces.
-        unsafe {
-            self.on(stream, |operation| {
-                groups.into_values().try_for_each(|(first, pieces)| {
-                    operation.copy_pieces(&self.place(first.to), &self.place(first.from), pieces)
-                })
-            })
-        }
-        .map(drop)
+        unsafe { self.on(stream, |operation| operation.copy_table(table)) }.map(drop)
     }
 
     unsafe fn fill(

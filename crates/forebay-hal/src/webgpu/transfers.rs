@@ -8,21 +8,19 @@ use bytemuck::{bytes_of, cast_slice};
 
 use super::builtin::{BYTES_OF_BLOCK, Builtin};
 use super::command::Command;
-use super::kernel::Bound;
 use super::memory::{Kind, Place, WORD, split_at_words};
 use super::operation::Operation;
-use crate::builtin::{self, Geometry};
+use super::pieces::piece;
+use crate::builtin::Geometry;
 use crate::cpu;
 use crate::{Address, Pattern, Piece, Result, ShapedCopy};
 
 /// Below this, one kernel is cheaper than a command and a kernel for the ends.
 const LEAST_SPLIT: u64 = 64 << 10;
+/// From here on a kernel beats the command, which on NVIDIA reaches a quarter of the memory's bandwidth.
+const LEAST_FOR_KERNEL: u64 = 4 << 20;
 /// A flat copy is cut into about this many pieces, which fills a device.
 const PIECES_OF_COPY: u64 = 4096;
-
-fn piece(to: u64, from: u64, bytes: u64) -> Piece {
-    Piece { to: Address(to), from: Address(from), bytes }
-}
 
 impl Operation<'_> {
     pub(super) unsafe fn copy(&mut self, to: &Place, from: &Place, bytes: u64) -> Result<()> {
@@ -39,13 +37,24 @@ impl Operation<'_> {
                 let cuts = (head.1..bytes).step_by(most as usize).map(|skip| (skip, most.min(bytes - skip)));
                 return self.copy_pieces(to, from, [head].into_iter().chain(cuts).map(part).collect());
             }
-            if std::ptr::eq(&*to.storage, &*from.storage) {
+            let is_on_device = [to, from].iter().all(|place| place.storage.kind == Kind::Device);
+            if std::ptr::eq(&*to.storage, &*from.storage)
+                || is_on_device && bytes >= LEAST_FOR_KERNEL && !self.gpu.properties.is_software
+            {
                 self.copy_with_kernel(to, from, &ShapedCopy::flat(part(words)))?;
             } else {
                 self.push(Command::Copy { to: to.plus(words.0), from: from.plus(words.0), bytes: words.1 });
             }
             if words.1 < bytes { self.copy_pieces(to, from, vec![part(head), part(tail)]) } else { Ok(()) }
         }
+    }
+
+    /// Both lie equally far into a word, and the rest of the destination's end words is of no value.
+    pub(super) unsafe fn copy_words_around(&mut self, to: &Place, from: &Place, bytes: u64) -> Result<()> {
+        let skew = from.offset % WORD;
+        let [to, from] = [to, from].map(|place| place.at(place.offset - skew));
+        // SAFETY: the caller's promise; a buffer is whole words.
+        unsafe { self.copy(&to, &from, (skew + bytes).next_multiple_of(WORD)) }
     }
 
     /// `to` and `from` are the copy's first bytes.
@@ -79,76 +88,6 @@ impl Operation<'_> {
                     [destination.clone(), source.clone(), geometry],
                 )?;
             }
-        }
-        Ok(())
-    }
-
-    /// The pieces' addresses are offsets in the buffers of `to` and `from`. Some may be empty.
-    pub(super) unsafe fn copy_pieces(
-        &mut self,
-        to: &Place,
-        from: &Place,
-        mut pieces: Vec<Piece>,
-    ) -> Result<()> {
-        let mut ends = Vec::new();
-        // SAFETY: the caller's promise.
-        unsafe {
-            if to.is_foreign() || from.is_foreign() {
-                return self.copy_pieces_by_host(to, from, pieces);
-            } else if to.is_the_hosts() {
-                for whole in &mut pieces {
-                    let part = |(skip, bytes)| piece(whole.to.0 + skip, whole.from.0 + skip, bytes);
-                    let [head, words, tail] = split_at_words(whole.to.0, whole.bytes).map(part);
-                    ends.extend([head, tail].into_iter().filter(|end| end.bytes > 0));
-                    *whole = words;
-                }
-            }
-            self.copy_pieces_with_kernel(to, from, pieces)?;
-            if ends.is_empty() { Ok(()) } else { self.copy_pieces_by_host(to, from, ends) }
-        }
-    }
-
-    unsafe fn copy_pieces_with_kernel(
-        &mut self,
-        to: &Place,
-        from: &Place,
-        mut pieces: Vec<Piece>,
-    ) -> Result<()> {
-        pieces.retain(|piece| piece.bytes > 0);
-        let window = self.reach() - Piece::MOST_BYTES;
-        let windows = |piece: &Piece| (piece.to.0 / window, piece.from.0 / window);
-        if !pieces.is_sorted_by_key(windows) {
-            pieces.sort_unstable_by_key(windows);
-        }
-        const MOST_IN_TABLE: usize = 1 << 18;
-        for pieces in
-            pieces.chunk_by(|a, b| windows(a) == windows(b)).flat_map(|pieces| pieces.chunks(MOST_IN_TABLE))
-        {
-            let hull = |place: &Place, start: fn(&Piece) -> u64| {
-                let first = pieces.iter().map(start).fold(u64::MAX, u64::min);
-                let end = pieces.iter().map(|piece| start(piece) + piece.bytes).fold(0, u64::max);
-                self.bind_around(&place.at(first), end - first).0
-            };
-            let (destination, source) = (hull(to, |piece| piece.to.0), hull(from, |piece| piece.from.0));
-            // It is bound as writable, so it cannot share a buffer with uniforms.
-            let bytes = size_of::<[u32; 4]>() as u64 * pieces.len() as u64;
-            let table = self.scratch(Kind::Values, bytes)?;
-            for (index, piece) in pieces.iter().enumerate() {
-                let row = [
-                    piece.to.0 - destination.place.offset,
-                    piece.from.0 - source.place.offset,
-                    piece.bytes,
-                    0,
-                ];
-                // SAFETY: the scratch is this operation's, and has a row for each piece.
-                unsafe { (table.mapped().0 as *mut [u32; 4]).add(index).write(row.map(|word| word as u32)) };
-            }
-            let blocks = builtin::blocks_for_pieces(pieces.len() as u64);
-            self.run_builtin(
-                Builtin::CopyPieces,
-                blocks,
-                [destination, source, Bound { place: table, bytes }],
-            )?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use forebay_hal::{Backend, Piece, ShapedCopy};
 use super::staging::{LARGEST_STAGE, Stage};
 use crate::memory::Use;
 use crate::monitor::Label;
-use crate::{Result, Stream};
+use crate::{Address, Result, Stream};
 
 /// Waves that a download keeps queued ahead of the one that the host is unpacking.
 const WAVES_AHEAD: usize = 3;
@@ -30,6 +30,11 @@ pub(super) fn wave_bytes(bytes: u64) -> u64 {
 /// The driver unpacks at one thread's best, which two or three beat only once the waves overlap well.
 fn longest_direct_download() -> u64 {
     if cpu::threads() < 4 { 8 * LEAST_WAVE } else { cpu::LEAST_SHARE }
+}
+
+/// How far into its stage a copy begins. Some back ends need a kernel if its two ends lie differently in their words.
+fn skew(copy: &ShapedCopy, on_device: Address) -> u64 {
+    copy.as_flat().map_or(0, |_| on_device.0 % 4)
 }
 
 impl Stream {
@@ -67,13 +72,18 @@ impl Stream {
         // The host has nothing left to do while the last wave travels, so that one goes in smaller parts.
         // In a pipeline, other uploads fill both gaps.
         let (most, mut left) = (if self.feeds_pipeline { largest_wave() } else { wave_bytes(bytes) }, bytes);
-        let tapered = copy.parts(most).flat_map(|wave| {
+        let skew = skew(copy, copy.to());
+        let tapered = copy.parts(most - skew).flat_map(|wave| {
             left -= wave.bytes();
-            wave.parts(if left == 0 && !self.feeds_pipeline { (most / 2).max(LEAST_WAVE) } else { most })
+            wave.parts(if left == 0 && !self.feeds_pipeline {
+                (most / 2).max(LEAST_WAVE) - skew
+            } else {
+                most
+            })
         });
         for wave in tapered {
-            let stage = self.stage(wave.bytes())?;
-            let (pack, send) = wave.through(stage.address);
+            let stage = self.stage(skew + wave.bytes())?;
+            let (pack, send) = wave.through(stage.address + skew);
             // SAFETY: the caller's promise; the stage is the host's until its copy is queued.
             unsafe {
                 cpu::copy(&pack, Stores::for_stage(most.min(bytes)));
@@ -101,11 +111,12 @@ impl Stream {
         if driver.properties.copies_pageable_directly && driver.call(operation, directly)? {
             return Ok(());
         }
-        let stage = self.stage(bytes)?;
+        let stage = self.stage(to.0 % 4 + bytes)?;
+        let staged = stage.address + to.0 % 4;
         // SAFETY: the caller's promise; the stage is the host's until its copy is queued.
         driver.call(operation, |backend| unsafe {
-            (stage.address.0 as *mut u8).copy_from_nonoverlapping(from.0 as *const u8, bytes as usize);
-            backend.copy_from_stage(self.handle, to, stage.address, bytes)
+            (staged.0 as *mut u8).copy_from_nonoverlapping(from.0 as *const u8, bytes as usize);
+            backend.copy_from_stage(self.handle, to, staged, bytes)
         })?;
         stage.note_queued(false).map(drop)
     }
@@ -127,19 +138,27 @@ impl Stream {
         }
         let (bytes, uses) = (copy.bytes(), [read]);
         let ordered = self.order(label, &uses)?;
-        let mut waves = copy.parts(wave_bytes(bytes)).peekable();
+        let skew = skew(copy, copy.from());
+        let mut waves = copy.parts(wave_bytes(bytes) - skew).peekable();
         let mut in_flight: VecDeque<(Stage<'_>, u64, ShapedCopy)> = VecDeque::new();
         loop {
             while let Some(wave) = waves.peek().filter(|_| in_flight.len() < WAVES_AHEAD) {
                 let stage = if in_flight.is_empty() {
-                    Some(self.stage(wave.bytes())?)
+                    Some(self.stage(skew + wave.bytes())?)
                 } else {
-                    self.try_stage(wave.bytes())?
+                    self.try_stage(skew + wave.bytes())?
                 };
                 let Some(stage) = stage else { break };
-                let (fetch, unpack) = wave.through(stage.address);
+                let (fetch, unpack) = wave.through(stage.address + skew);
                 // SAFETY: the caller's promise; nothing else uses the stage.
-                unsafe { self.queue_copy(label, &fetch, true) }?;
+                unsafe {
+                    match fetch.as_flat().filter(|piece| piece.from.0 % 4 == skew) {
+                        Some(Piece { to, from, bytes }) => self.queue(label, move |backend, stream| {
+                            backend.copy_to_stage(stream, to, from, bytes)
+                        }),
+                        None => self.queue_copy(label, &fetch, true),
+                    }
+                }?;
                 let count = stage.note_queued(true)?;
                 in_flight.push_back((stage, count, unpack));
                 waves.next();
