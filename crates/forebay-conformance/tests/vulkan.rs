@@ -18,7 +18,7 @@ fn stream() -> Stream {
 }
 
 fn compile(stream: &Stream, text: &str, name: &str) -> forebay::Result<Kernel> {
-    Module::compile(&stream.device(), &KernelSource::new("mine.wgsl", text))?.kernel(name)
+    Module::compile(stream.device(), &KernelSource::new("mine.wgsl", text))?.kernel(name)
 }
 
 #[track_caller]
@@ -62,7 +62,7 @@ fn built_in_kernels_reach_beyond_one_binding() {
 
     stream.fill(&mut to, 7).unwrap();
     let mut batch = Batch::new();
-    batch.add_parts(&mut to, &from, [(last - 1, 400, 2), (1, last - 3, 1)]).unwrap();
+    batch.add_parts(&mut to, from, [(last - 1, 400, 2), (1, last - 3, 1)]).unwrap();
     stream.copy_batch(batch).unwrap();
     let mut count = stream.alloc_zeroed::<u64>(1).unwrap();
     stream.count_differences(&mut count, &to.view().slice(1..).unwrap(), 7).unwrap();
@@ -123,11 +123,11 @@ fn sources_that_cannot_be_launched_are_refused_with_the_cause() {
     }
     let device = stream.device();
     assert_says(
-        Module::compile(&device, &KernelSource::new("k.wgsl", ADD).option("-O3")),
+        Module::compile(device, &KernelSource::new("k.wgsl", ADD).option("-O3")),
         "no option such as -O3",
     );
     assert!(matches!(
-        Module::compile(&device, &KernelSource::new("k.metal", "")),
+        Module::compile(device, &KernelSource::new("k.metal", "")),
         Err(Error::Unsupported { .. })
     ));
     let reports =
@@ -167,7 +167,7 @@ fn spir_v_loads_and_takes_its_arguments_in_order() {
     let words = naga::back::spv::write_vec(&module, &info, &options, None).unwrap();
     // SAFETY: each is a compiler's output, or the start of that.
     let load =
-        |words: &[u32]| unsafe { Module::load(&stream.device(), "add.spv", bytemuck::cast_slice(words)) };
+        |words: &[u32]| unsafe { Module::load(stream.device(), "add.spv", bytemuck::cast_slice(words)) };
     assert_says(load(&words[..words.len() - 1]), "cut off");
     assert_says(load(&words).unwrap().kernel("ad"), "has no \"ad\"");
     let add = load(&words).unwrap().kernel("add").unwrap();

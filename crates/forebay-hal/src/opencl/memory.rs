@@ -3,13 +3,11 @@
 //! A device chunk is shared virtual memory, or else a buffer object with a made-up address. Any other address is
 //! the host's, which copy commands can reach and kernels cannot.
 
-use std::collections::BTreeMap;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use cl3::command_queue::{enqueue_map_buffer, enqueue_unmap_mem_object};
 use cl3::memory::{self, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE};
-use parking_lot::Mutex;
 
 use super::api::{Object, Raw};
 use super::device::CHUNK_ALIGNMENT;
@@ -100,7 +98,7 @@ impl Place {
 pub(super) struct Chunks {
     on_device: ChunkTable<Storage>,
     /// Each is a buffer object that stays mapped, and where that mapping begins.
-    pinned: Mutex<BTreeMap<Address, (Object, usize)>>,
+    pinned: ChunkTable<(Object, usize)>,
 }
 
 impl Chunks {
@@ -108,6 +106,10 @@ impl Chunks {
     pub(super) fn place(&self, address: Address) -> Place {
         let found = self.on_device.find(address, |storage, offset| Place { offset, ..storage.start() });
         found.unwrap_or(Place::on_host(address))
+    }
+
+    pub(super) fn is_pageable(&self, address: Address) -> bool {
+        self.on_device.find(address, |_, _| ()).or_else(|| self.pinned.find(address, |_, _| ())).is_none()
     }
 
     pub(super) fn add(&self, storage: Storage, bytes: u64) -> Address {
@@ -135,12 +137,11 @@ impl Chunks {
             crate::cpu::fill(Address(mapping as u64), bytes as u64, crate::Pattern::ZERO);
         }
         let start = Address((mapping as u64).next_multiple_of(CHUNK_ALIGNMENT));
-        self.pinned.lock().insert(start, (buffer, mapping as usize));
-        Ok(start)
+        Ok(self.pinned.insert(start, bytes as u64 - CHUNK_ALIGNMENT, (buffer, mapping as usize)))
     }
 
     pub(super) fn unpin(&self, idle: &Queue, chunk: Address) -> Result<()> {
-        let Some((buffer, mapping)) = self.pinned.lock().remove(&chunk) else { return Ok(()) };
+        let Some((buffer, mapping)) = self.pinned.remove(chunk) else { return Ok(()) };
         // SAFETY: this undoes the mapping of `pin`.
         unsafe {
             idle.push("clEnqueueUnmapMemObject", |queue| {

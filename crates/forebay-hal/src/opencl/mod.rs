@@ -325,18 +325,24 @@ unsafe impl Backend for OpenCl {
     ) -> Result<()> {
         // SAFETY: the caller vouches for both ranges.
         self.on(stream, |operation| unsafe {
+            operation.prepare_to_read([source])?;
             operation.copy(self.chunks.place(destination), self.chunks.place(source), bytes)
         })
     }
 
     unsafe fn copy_shaped(&self, stream: StreamHandle, copy: &ShapedCopy) -> Result<()> {
         // SAFETY: the caller vouches for both sides.
-        self.on(stream, |operation| unsafe { operation.copy_shaped(copy) })
+        self.on(stream, |operation| unsafe {
+            operation.prepare_to_read([copy.from()]).and_then(|()| operation.copy_shaped(copy))
+        })
     }
 
     unsafe fn copy_pieces(&self, stream: StreamHandle, table: &[Piece]) -> Result<()> {
         // SAFETY: the caller vouches for the pieces.
-        self.on(stream, |operation| unsafe { operation.copy_pieces(table) })
+        self.on(stream, |operation| unsafe {
+            operation.prepare_to_read(table.iter().map(|piece| piece.from))?;
+            operation.copy_pieces(table)
+        })
     }
 
     unsafe fn fill(
@@ -358,8 +364,10 @@ unsafe impl Backend for OpenCl {
         bytes: u64,
         pattern: Pattern,
     ) -> Result<()> {
-        let [counter, source] = [counter, source].map(|address| self.chunks.place(address));
         // SAFETY: the caller vouches for the range and the counter.
-        self.on(stream, |operation| unsafe { operation.count_differences(counter, source, bytes, pattern) })
+        self.on(stream, |operation| unsafe {
+            operation.prepare_to_read([counter, source])?;
+            operation.count_differences(self.chunks.place(counter), self.chunks.place(source), bytes, pattern)
+        })
     }
 }

@@ -199,6 +199,8 @@ unsafe impl Kernels for OpenCl {
                     format!("it has {wanted} parameters, and was given {given}"),
                 ));
             }
+            let read = parameters.passed().filter_map(|(_, memory)| memory.filter(|memory| memory.bytes > 0));
+            operation.prepare_to_read(read.map(|memory| memory.start))?;
             let (mut arguments, mut indirect, mut to_copy_back) = (Vec::new(), Vec::new(), Vec::new());
             for (value, memory) in parameters.passed().chain(constants) {
                 arguments.push(match memory {

@@ -48,6 +48,15 @@ impl<'a> Operation<'a> {
         self.queue.callback(Box::new(work))
     }
 
+    /// NVIDIA's driver reads pageable memory before earlier commands have written it, unless the host holds it back.
+    pub(super) fn prepare_to_read(&self, sources: impl IntoIterator<Item = Address>) -> Result<()> {
+        if sources.into_iter().any(|source| self.device.chunks.is_pageable(source)) {
+            self.on_host(|| ())
+        } else {
+            Ok(())
+        }
+    }
+
     pub(super) unsafe fn copy_on_host(&self, copy: ShapedCopy) -> Result<()> {
         // SAFETY: the caller's promise.
         self.on_host(move || unsafe { cpu::copy(&copy, Stores::for_result(copy.bytes())) })

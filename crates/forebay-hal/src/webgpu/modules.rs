@@ -10,7 +10,7 @@ use super::WebGpu;
 use super::kernel::{Bound, Code, Kernel};
 use super::memory::WORD;
 use super::native::{MSL_MARK, Native};
-use super::wgsl::{Entry, Wgsl, with_prelude};
+use super::wgsl::{Binding, Entry, Wgsl, with_prelude};
 use crate::{Address, Backend, Compilation, Compiled, Error, KernelHandle, KernelInfo, Kernels, Language};
 use crate::{LaunchShape, MemoryKind, ModuleHandle, PRELUDE_NAME, Parameters, Result, StreamHandle};
 
@@ -59,8 +59,9 @@ fn join(Compilation { main, headers, options }: &Compilation) -> Result<String, 
 }
 
 impl WebGpu {
-    /// An error of kind `Failed` is the compiler's message, which calls the code `name`.
-    fn translate(&self, name: &str, binary: &[u8]) -> Result<(Code, Vec<Entry>, Vec<(String, u64)>)> {
+    /// The code, its entry points and its constants. An error of kind `Failed` is the compiler's message, which
+    /// calls the code `name`.
+    fn translate(&self, name: &str, binary: &[u8]) -> Result<(Code, Vec<Entry>, Vec<Binding>)> {
         const CALL: &str = "compile";
         if let Some(native) = Native::recognise(binary) {
             return native
@@ -76,11 +77,7 @@ impl WebGpu {
             source: wgpu::ShaderSource::Naga(Cow::Owned(module)),
         };
         let module = self.queue.device.make(CALL, |device| device.create_shader_module(descriptor))?;
-        Ok((
-            Code::Checked(module),
-            entries,
-            constants.into_iter().map(|constant| (constant.name, constant.bytes)).collect(),
-        ))
+        Ok((Code::Checked(module), entries, constants))
     }
 
     /// # Safety
@@ -174,9 +171,9 @@ unsafe impl Kernels for WebGpu {
     }
 
     unsafe fn load_module(&self, binary: &[u8]) -> Result<ModuleHandle> {
-        let ((code, entries, sizes), mut constants) =
+        let ((code, entries, declared), mut constants) =
             (self.translate("the module", binary)?, Constants::new());
-        for (name, bytes) in sizes {
+        for Binding { name, bytes, .. } in declared {
             let chunk = self.allocate(MemoryKind::Device, None, bytes);
             // SAFETY: nothing has used them.
             let chunk = chunk.inspect_err(|_| _ = unsafe { self.free_constants(&constants) })?;
