@@ -3,7 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use forebay::{Arena, Buffer, Pipeline, Scope, Stream};
+use forebay::{Address, Arena, Buffer, Pipeline, Scope, Stream, raw};
 use forebay_conformance::Axpy;
 use forebay_conformance::sim::{Sim, SimOptions};
 
@@ -56,6 +56,28 @@ fn a_warm_allocation_and_free_calls_neither_the_driver_nor_the_system_allocator(
         assert_eq!(HEAP_CALLS.get(), heap_calls);
         assert_eq!(sim.calls().len(), driver_calls);
     }
+}
+
+#[test]
+fn a_warm_raw_allocation_and_free_calls_neither_the_driver_nor_the_system_allocator() {
+    let sim = Sim::new(SimOptions { granule: Some(2 << 20), ..SimOptions::default() });
+    let stream = sim.device().stream().unwrap();
+    let pools = [stream.pool(), stream.device().pinned_pool()];
+    let churn = || {
+        let (mut slots, mut random) = ([Address(0); 100], fastrand::Rng::with_seed(1));
+        for step in 0..5100 {
+            let (slot, bytes) = (&mut slots[step % 100], if step < 5000 { random.u64(1..9000) } else { 0 });
+            // SAFETY: the memory is never used.
+            unsafe { raw::free(&stream, *slot) }.unwrap();
+            *slot = raw::allocate(pools[step % 2], &stream, bytes).unwrap();
+        }
+    };
+    stream.native();
+    (0..3).for_each(|_| churn());
+    let driver_calls = sim.calls().len();
+    let heap_calls = HEAP_CALLS.get();
+    churn();
+    assert_eq!((HEAP_CALLS.get(), sim.calls().len()), (heap_calls, driver_calls));
 }
 
 #[test]

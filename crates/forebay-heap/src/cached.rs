@@ -91,6 +91,11 @@ impl CachedHeap {
         }
     }
 
+    /// What [`take`](Self::take) returned for a block that is still taken.
+    pub fn block(&self, id: BlockId) -> Block {
+        self.heap.block(id.0)
+    }
+
     /// Removes from the heap a block that was taken for `bytes`.
     pub fn withdraw(&mut self, id: BlockId, bytes: u64) -> crate::Run {
         if bytes <= self.small {

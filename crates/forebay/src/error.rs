@@ -29,6 +29,9 @@ pub enum Error {
     #[error("cannot {operation}: {problem}")]
     InvalidArgument { operation: &'static str, problem: String },
 
+    #[error("cannot {operation} {address:#x}: {problem}")]
+    BadAddress { operation: &'static str, address: u64, problem: Box<str> },
+
     #[error("cannot take elements {start}..{end} of {len}")]
     OutOfBounds { start: usize, end: usize, len: usize },
 

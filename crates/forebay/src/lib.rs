@@ -40,6 +40,7 @@ mod pipeline;
 mod pool;
 mod process;
 mod queue;
+pub mod raw;
 mod slots;
 mod space;
 mod stream;

@@ -13,6 +13,7 @@ use crate::monitor::Label;
 use crate::order::{Timeline, wait_within};
 use crate::pool::Shard;
 use crate::process::as_callback;
+use crate::raw::OtherShards;
 use crate::{Barrier, Buffer, Device, Error, Event, NativeStream, Pod, Pool, Priority, Result};
 
 /// Options for [`Device::stream_with`].
@@ -32,6 +33,7 @@ pub struct Stream {
     pub(crate) shard: Arc<Shard>,
     pub(crate) timeline: Arc<Timeline>,
     pub(crate) handle: StreamHandle,
+    pub(crate) other_shards: OtherShards,
     /// Present if its work goes into a graph. Its own queue then orders only the graph's allocations.
     pub(crate) lane: Option<Lane>,
     /// Where its host kernels leave their panics.
@@ -73,6 +75,7 @@ impl Stream {
             shard: Arc::clone(pool.shard(&timeline)),
             timeline,
             handle,
+            other_shards: OtherShards::default(),
             lane: None,
             feeds_pipeline: false,
             failure: Arc::clone(&device.context.failure),

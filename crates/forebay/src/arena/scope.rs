@@ -145,6 +145,10 @@ impl<'a> Scope<'a> {
         self.stream
     }
 
+    pub(crate) fn pool(&self) -> &crate::Pool {
+        &self.budget.pool
+    }
+
     #[inline(always)]
     fn lend<T: Pod>(&self, block: NonNull<Block>) -> ViewMut<'_, T> {
         // SAFETY: the block is new, and stays in place until this scope is dropped.

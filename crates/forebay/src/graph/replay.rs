@@ -7,7 +7,7 @@ use super::belongings::Belongings;
 use super::held::Held;
 use crate::context::Context;
 use crate::foreign::UseList;
-use crate::memory::Use;
+use crate::memory::{Keeper, Use};
 use crate::monitor::Label;
 use crate::order::Stamps;
 use crate::{Activity, Address, Error, Result, Stream, Uses};
@@ -36,6 +36,11 @@ impl Graph {
     /// Whether the driver launches it as one. If not, each replay queues its calls one by one.
     pub fn is_native(&self) -> bool {
         self.belongings.program.native.is_some()
+    }
+
+    /// The blocks that a replay must be lent: each one's address, its keeper, and whether the graph writes it.
+    pub(crate) fn held_blocks(&self) -> impl Iterator<Item = (Address, &Arc<Keeper>, bool)> {
+        self.held.iter().map(|held| (held.block, &held.keeper, held.writes))
     }
 
     fn adopt_orphans(&mut self) {
@@ -80,7 +85,7 @@ impl Stream {
     }
 
     #[inline(always)]
-    fn replay_with(&self, graph: &mut Graph, uses: &[Use<'_>]) -> Result<()> {
+    pub(crate) fn replay_with(&self, graph: &mut Graph, uses: &[Use<'_>]) -> Result<()> {
         if self.lane.is_some() {
             return self.permit_now(OPERATION);
         }

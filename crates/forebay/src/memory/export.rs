@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use forebay_hal::ChunkExport;
 
+use super::Span;
 use super::loan::checked_bytes;
 use crate::driver::{Driver, log_failure};
 use crate::space::shared::Segment;
@@ -70,7 +71,12 @@ impl<T: Pod> Buffer<T> {
     /// [`plain_chunks`](crate::PoolOptions::plain_chunks). The other process can reach the whole segment or
     /// chunk. Keep the buffer until that process has dropped its own.
     pub fn export(&self) -> Result<Export> {
-        let span = self.view().span;
+        Export::of(self.view().span)
+    }
+}
+
+impl Export {
+    pub(crate) fn of(span: Span<'_>) -> Result<Self> {
         let shard = span.block.shard().filter(|_| span.bytes > 0);
         let shard =
             shard.ok_or_else(|| Error::invalid("export a buffer", "it is empty or not from a pool"))?;

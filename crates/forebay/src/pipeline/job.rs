@@ -10,7 +10,7 @@ use crate::{AsView, AsViewMut, Buffer, Dump, ErrorLog, Pod, Result, Scope, Strea
 pub struct Job<'a> {
     pub(super) scope: &'a Scope<'a>,
     pub(super) upload: &'a Stream,
-    pub(super) download: &'a Stream,
+    pub(crate) download: &'a Stream,
     pub(super) log: &'a ErrorLog,
     pub(super) uses_log: &'a Cell<bool>,
     /// Present if a failure is to be dumped.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use forebay_hal::{Address, PageHandle};
 use forebay_heap::{FreeRuns, PageMap, Run};
 
+use super::Extents;
 use super::policy::Sizes;
 use super::stats::Counters;
 use crate::Result;
@@ -22,6 +23,7 @@ pub(super) struct Backing {
     pub(super) driver: Arc<Driver>,
     supply: Arc<Supply>,
     pub(super) counters: Arc<Counters>,
+    pub(super) extents: Arc<Extents>,
     sizes: Sizes,
     pub(super) pages: PageMap<PageHandle>,
     homes: Vec<Run>,
@@ -47,8 +49,8 @@ impl Backing {
         counters: Arc<Counters>,
         sizes: Sizes,
     ) -> Self {
-        let (pages, homes, vacant, chunks) = Default::default();
-        Self { driver, supply, counters, sizes, pages, homes, vacant, chunks, regions: 0 }
+        let (pages, homes, vacant, chunks, extents) = Default::default();
+        Self { driver, supply, counters, extents, sizes, pages, homes, vacant, chunks, regions: 0 }
     }
 
     /// The longest of `free` that new pages could extend to `len` bytes. Empty if there is none.
@@ -118,6 +120,7 @@ impl Backing {
             reserve(ample).or_else(|_: crate::Error| reserve(modest)).or_else(|_| reserve(at_least))?;
         self.regions = self.regions.wrapping_add(1);
         self.homes.push(home);
+        self.extents.add(home);
         self.vacant = self.vacant.with(home);
         Ok(home)
     }
@@ -182,6 +185,7 @@ impl Backing {
         let usable = Run { start, end: start + len, region: self.regions };
         self.regions = self.regions.wrapping_add(1);
         self.chunks.insert(usable.region, Chunk { address, bytes, usable });
+        self.extents.add(usable);
         self.counters.note_growth(bytes, 1);
         Ok(usable)
     }
@@ -198,12 +202,13 @@ impl Backing {
 
     /// Takes a chunk off the books. `None` if `run` is a page.
     pub(super) fn detach_chunk(&mut self, run: Run) -> Option<Chunk> {
-        self.chunks.remove(&run.region)
+        self.chunks.remove(&run.region).inspect(|chunk| self.extents.remove(chunk.usable))
     }
 
     pub(super) fn release_empty_homes(&mut self) {
         for home in self.homes.extract_if(.., |home| self.pages.inside(*home).next().is_none()) {
             self.vacant = self.vacant.without([home]);
+            self.extents.remove(home);
             // SAFETY: the home is a whole reservation with no page in it.
             log_failure(self.driver.call_paging("release addresses", |paging| unsafe {
                 paging.release_addresses(Address(home.start), home.len())

@@ -8,11 +8,12 @@ use super::backing::Backing;
 use super::books::Books;
 use super::policy::Sizes;
 use super::stats::Counters;
-use super::{PoolOptions, Shard};
+use super::{Extents, PoolOptions, Shard};
 use crate::context::Context;
 use crate::driver::log_failure;
 use crate::memory::Origin;
 use crate::order::Timeline;
+use crate::raw::SpaceKind;
 use crate::slots::SlotTable;
 use crate::space::Supply;
 use crate::{Address, Error, OutOfMemory, Result};
@@ -21,8 +22,10 @@ pub(super) type Hook = Arc<dyn Fn(&OutOfMemory) -> bool + Send + Sync>;
 
 /// A pool's state, which its handles and its live blocks keep alive.
 pub(crate) struct PoolCore {
-    pub(super) name: String,
-    pub(super) context: Arc<Context>,
+    pub(crate) name: String,
+    pub(crate) space: SpaceKind,
+    pub(crate) extents: Arc<Extents>,
+    pub(crate) context: Arc<Context>,
     pub(super) supply: Arc<Supply>,
     pub(super) sizes: Sizes,
     /// `u64::MAX` stands for none in both.
@@ -41,18 +44,17 @@ impl PoolCore {
         let supply = Arc::new(supply);
         let (sizes, counters) =
             (Sizes::new(&context.driver.properties, &supply, options), Arc::new(Counters::default()));
+        let backing =
+            Backing::new(Arc::clone(&context.driver), Arc::clone(&supply), Arc::clone(&counters), sizes);
         Self {
             name: options.name.clone(),
+            space: SpaceKind::of(&options.space, supply.kind),
+            extents: Arc::clone(&backing.extents),
             sizes,
             limit: AtomicU64::new(options.limit.unwrap_or(u64::MAX)),
             retention: AtomicU64::new(u64::MAX),
             shards: SlotTable::default(),
-            books: Mutex::new(Books::new(Backing::new(
-                Arc::clone(&context.driver),
-                Arc::clone(&supply),
-                Arc::clone(&counters),
-                sizes,
-            ))),
+            books: Mutex::new(Books::new(backing)),
             releasing: Mutex::default(),
             hook: Mutex::default(),
             supply,

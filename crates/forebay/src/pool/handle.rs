@@ -145,7 +145,7 @@ impl Pool {
     }
 
     #[inline]
-    fn core(&self) -> &Arc<PoolCore> {
+    pub(crate) fn core(&self) -> &Arc<PoolCore> {
         self.0.0.as_ref().expect("only the handle's drop takes the core")
     }
 }

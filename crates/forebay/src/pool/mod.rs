@@ -8,6 +8,7 @@
 mod backing;
 mod books;
 mod core;
+mod extents;
 mod handle;
 mod miss;
 mod options;
@@ -18,8 +19,10 @@ mod shard;
 mod stats;
 mod survey;
 mod windows;
+mod young;
 
 pub(crate) use self::core::PoolCore;
+pub(crate) use extents::Extents;
 pub use handle::Pool;
 pub(crate) use handle::WeakPool;
 pub use options::PoolOptions;

@@ -8,6 +8,7 @@ use std::sync::{Arc, Weak};
 use forebay_heap::{BlockId, CachedHeap};
 
 use super::PoolCore;
+use super::young::YoungBlocks;
 use crate::biased::{BiasedGuard, BiasedLock};
 use crate::memory::{Block, Home};
 use crate::order::{OtherUses, Stamps, Timeline};
@@ -29,7 +30,7 @@ pub(crate) struct Shard {
     pub(super) allocations: AtomicU64,
     /// See [`PoolCore::share_quotas`].
     pub(super) quota: AtomicU64,
-    state: BiasedLock<ShardState>,
+    pub(super) state: BiasedLock<ShardState>,
     /// The thread of the last miss. Zero until the shard has had any memory.
     pub(super) thread: AtomicUsize,
     pool: Weak<PoolCore>,
@@ -39,6 +40,7 @@ pub(crate) struct Shard {
 pub(super) struct ShardState {
     /// Its counts are on this shard's timeline.
     pub(super) heap: CachedHeap,
+    pub(super) young: YoungBlocks,
     pub(super) parked: Vec<Parked>,
     /// Since the shard was last empty.
     pub(super) has_used_windows: bool,
@@ -80,6 +82,7 @@ impl Shard {
             quota: AtomicU64::new(0),
             state: BiasedLock::new(ShardState {
                 heap: pool.sizes.new_heap(),
+                young: YoungBlocks::default(),
                 parked: Vec::new(),
                 has_used_windows: false,
                 empty_blocks: 0,
@@ -150,7 +153,7 @@ impl Shard {
     }
 
     #[inline(always)]
-    fn count_free(&self, locked: &mut ShardState, bytes: u64) {
+    pub(super) fn count_free(&self, locked: &mut ShardState, bytes: u64) {
         let live = self.live() - bytes;
         self.live.store(live, Relaxed);
         // The next job then starts from the same heap as the last did, and can use the same windows.
@@ -172,7 +175,7 @@ impl Shard {
     }
 
     #[inline(always)]
-    fn check_quota(&self) {
+    pub(super) fn check_quota(&self) {
         if self.live() > self.quota.load(Relaxed) {
             self.pass_quota();
         }

@@ -6,7 +6,7 @@ use super::place::Place;
 use super::route::Route;
 use crate::memory::Span;
 use crate::monitor::Label;
-use crate::{AsView, AsViewMut, Buffer, Error, Pod, Result, Stream};
+use crate::{AsView, AsViewMut, Buffer, Error, Pod, Result, Stream, ViewMut};
 
 /// The narrowest native pattern that repeats to `element`, if `span` is aligned for it.
 fn native_pattern(element: &[u8], span: Span<'_>) -> Option<Pattern> {
@@ -29,14 +29,18 @@ impl Stream {
 
     /// Sets every element to `value`. It only queues that, unless the memory is pageable.
     pub fn fill<T: Pod>(&self, destination: &mut impl AsViewMut<Element = T>, value: T) -> Result<()> {
-        let destination = destination.view_mut();
-        let (to, size) = (destination.span(), size_of::<T>() as u64);
+        self.fill_with_bytes(destination.view_mut().cast_mut()?, bytemuck::bytes_of(&value))
+    }
+
+    /// The destination is a whole number of elements.
+    pub(crate) fn fill_with_bytes(&self, destination: ViewMut<'_, u8>, element: &[u8]) -> Result<()> {
+        let (to, size) = (destination.span(), element.len() as u64);
         let (Some(home), false) = (to.block.home(), destination.is_empty()) else { return Ok(()) };
         self.driver().require_same("fill", &home.timeline.driver)?;
         let place = Place::from(to.write());
         // SAFETY: each access lies in the span, which is borrowed exclusively and aligned for any pattern.
         unsafe {
-            match native_pattern(bytemuck::bytes_of(&value), to) {
+            match native_pattern(element, to) {
                 Some(pattern) if self.route(&place, &place)? == Route::OnDevice => {
                     let (start, bytes) = (to.address(), to.bytes);
                     self.enqueue(Label::other("fill", bytes), &[to.write()], move |backend, stream| {
@@ -49,7 +53,7 @@ impl Stream {
                 None => {
                     let (first, rest) =
                         (Span { bytes: size, ..to }, Axis { len: to.bytes / size - 1, to: size, from: 0 });
-                    self.transfer_flat(first.write().into(), Place::on_host(&value), size)?;
+                    self.transfer_flat(first.write().into(), Place::on_host(element.as_ptr()), size)?;
                     let repeat =
                         ShapedCopy::new(to.address() + size, to.address(), Unit::Bytes(size), [rest]);
                     if rest.len == 0 { Ok(()) } else { self.transfer(place, first.read().into(), &repeat) }

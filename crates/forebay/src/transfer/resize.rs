@@ -31,12 +31,16 @@ impl Stream {
     /// Moves the elements into `pool`, which may be of any space and device. On failure the buffer is unchanged.
     pub fn move_to<T: Pod>(&self, buffer: &mut Buffer<T>, pool: &Pool) -> Result<()> {
         self.permit_now("move a buffer")?;
-        let is_remote = !std::ptr::eq(pool.driver(), self.driver());
-        let remote = is_remote.then(|| Device::over(pool.context().clone()).stream()).transpose()?;
-        let mut moved = pool.alloc(remote.as_ref().unwrap_or(self), buffer.len())?;
+        let mut moved = self.alloc_on_any_device(pool, buffer.len())?;
         self.copy(&mut moved, buffer)?;
         *buffer = moved;
         Ok(())
+    }
+
+    pub(crate) fn alloc_on_any_device<T: Pod>(&self, pool: &Pool, len: usize) -> Result<Buffer<T>> {
+        let is_remote = !std::ptr::eq(pool.driver(), self.driver());
+        let remote = is_remote.then(|| Device::over(pool.context().clone()).stream()).transpose()?;
+        pool.alloc(remote.as_ref().unwrap_or(self), len)
     }
 
     /// Where to find more memory like that of `buffer`. A live buffer keeps its shard usable even when the

@@ -1,0 +1,42 @@
+//! The addresses that a pool's heaps deal in, readable without the lock of its books.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use forebay_heap::Run;
+use parking_lot::RwLock;
+
+pub(crate) struct Extents {
+    /// These two bound all that the pool has ever had, which turns most other addresses away without a lock.
+    lowest: AtomicU64,
+    highest: AtomicU64,
+    /// The end of each home and chunk, by its start.
+    ends: RwLock<BTreeMap<u64, u64>>,
+    /// Whether look-ups of raw addresses know this pool.
+    pub(crate) is_listed: AtomicBool,
+}
+
+impl Default for Extents {
+    fn default() -> Self {
+        let (highest, ends, is_listed) = Default::default();
+        Self { lowest: AtomicU64::new(u64::MAX), highest, ends, is_listed }
+    }
+}
+
+impl Extents {
+    pub(super) fn add(&self, run: Run) {
+        self.lowest.fetch_min(run.start, Relaxed);
+        self.highest.fetch_max(run.end, Relaxed);
+        self.ends.write().insert(run.start, run.end);
+    }
+
+    pub(super) fn remove(&self, run: Run) {
+        self.ends.write().remove(&run.start);
+    }
+
+    pub(crate) fn holds(&self, address: u64) -> bool {
+        (self.lowest.load(Relaxed)..self.highest.load(Relaxed)).contains(&address)
+            && self.ends.read().range(..=address).next_back().is_some_and(|(_, &end)| address < end)
+    }
+}
