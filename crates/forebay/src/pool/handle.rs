@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::driver::Driver;
 use crate::order::Timeline;
 use crate::space::Supply;
-use crate::{Buffer, Device, Error, OutOfMemory, Pod, Result, Stream};
+use crate::{Buffer, Device, Error, MemoryKind, OutOfMemory, Pod, Result, Stream};
 
 /// Memory of one [`Space`](crate::Space) that buffers are allocated from and return to. Clones are the same pool.
 ///
@@ -62,6 +62,16 @@ impl Pool {
     /// What errors call it.
     pub fn name(&self) -> &str {
         &self.core().name
+    }
+
+    /// Who can address its memory.
+    pub fn kind(&self) -> MemoryKind {
+        self.core().supply.kind
+    }
+
+    /// Whether the host can.
+    pub fn is_on_host(&self) -> bool {
+        self.kind() != MemoryKind::Device || self.driver().properties.shares_host_memory
     }
 
     /// Allocates `len` elements of arbitrary value, in the order of `stream`.

@@ -44,7 +44,7 @@ pub use batch::{Piece, copy_batch, copy_parts};
 pub use info::{Description, SpaceKind, describe, set_name};
 pub use memory::Memory;
 pub use mirror::Mirror;
-pub use scope::{Loans, allocate_permanent, download};
+pub use scope::{Loans, allocate_permanent, download, input};
 pub use shaped::{Element, Shape, copy_shaped};
 pub use transfer::{copy, copy_foreign, fill, fill_foreign};
 pub use work::{Argument, callback, launch, replay, run};

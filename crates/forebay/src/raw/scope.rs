@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use super::end::{Elements, End};
 use super::entry::Entry;
 use super::{allocation, index, set_name};
 use crate::driver::log_failure;
-use crate::{Address, Arena, Job, Result, Scope, Stream, ViewMut};
+use crate::{Address, Arena, Job, MemoryKind, Result, Scope, Stream, ViewMut};
 
 /// The buffers of one [`Scope`], which are raw allocations until this is dropped.
 pub struct Loans<'a> {
@@ -63,6 +64,26 @@ pub fn allocate_permanent(arena: &Arena, stream: &Stream, name: &'static str, by
     let block = arena.permanent::<u8>(stream, name, bytes as usize)?.into_block();
     let address = allocation::keep(block, Some(arena.pool().core()))?;
     set_name(address, name).map(|()| address)
+}
+
+/// As [`Job::input`] or [`Job::input_from`], whichever the address calls for.
+///
+/// # Safety
+/// As [`copy`](super::copy).
+pub unsafe fn input<'a>(
+    job: &'a Job<'_>,
+    name: &'static str,
+    from: Address,
+    bytes: u64,
+) -> Result<ViewMut<'a, u8>> {
+    if bytes == 0 {
+        return job.input(name, &[]);
+    }
+    match End::at(job.stream(), from, bytes, MemoryKind::Pageable)?.elements(from, bytes)? {
+        Elements::View(from) => job.input_from(name, &from),
+        // SAFETY: the caller's promise.
+        Elements::Host(from) => job.input(name, unsafe { &*from }),
+    }
 }
 
 /// As [`Job::download_into`], behind all that is queued on the job's stream so far.
