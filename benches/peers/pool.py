@@ -10,10 +10,11 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from common import CUDA, HERE, WORK, ask_forebay, output_of, print_header, print_row
+from common import CUDA, HERE, ROOT, WORK, ask_forebay, output_of, print_header, print_row
 
 WHEELS = ["librmm-cu13==26.10.0", "rapids-logger==0.3.0"]
 PEERS = ["cudaMallocAsync", "RMM pool", "RMM arena", "RMM binning", "PyTorch", "PyTorch expandable"]
+C_STREAMS = ["owned", "adopted"]
 # RMM's pools get this much up front on the synthetic loads, which is their best case.
 SYNTHETIC_RESERVE = 16 << 30
 CAP_OVER_PEAK = 1.05
@@ -42,6 +43,14 @@ def build_player(wheels: Path | None) -> Path:
     return WORK / "play"
 
 
+def build_c_player(library: Path) -> Path:
+    folder = library.resolve().parent
+    flags = [f"-I{ROOT / 'crates' / 'forebay-c' / 'include'}", f"-L{folder}", f"-Wl,-rpath,{folder}"]
+    WORK.mkdir(parents=True, exist_ok=True)
+    output_of(["g++", "-O3", "-std=c++20", HERE / "play_c.cpp", "-o", WORK / "play_c", *flags, "-lforebay"])
+    return WORK / "play_c"
+
+
 def play(player: Path, peer: str, traces: Sequence[Path], initial: int = 0, cap: int = 0) -> Figures | None:
     """The peer's figures, or None if it ran out of memory."""
     mode = f"expandable_segments:{peer == 'PyTorch expandable'}"
@@ -55,13 +64,18 @@ def play(player: Path, peer: str, traces: Sequence[Path], initial: int = 0, cap:
 
 
 def compare_loads(forebay: Path, player: Path) -> None:
-    print_header("Nanoseconds a pair", "Load", "Forebay", *PEERS, "Over the fastest")
+    c_player = build_c_player(forebay.with_name("libforebay.so"))
+    ours = ["Forebay", *(f"In C, {stream}" for stream in C_STREAMS)]
+    print_header("Nanoseconds a pair", "Load", *ours, *PEERS, "Each over the fastest")
     for row in ask_forebay(forebay, "bench", "pool"):
         traces = sorted((WORK / "loads").glob(f"{row['case']}.*.csv"))
         results = [play(player, peer, traces, initial=SYNTHETIC_RESERVE) for peer in PEERS]
         fastest = min(result["warm_ns_per_pair"] for result in results if result)
         cells = [f"{result['warm_ns_per_pair']:,.0f}" if result else "out of memory" for result in results]
-        print_row(row["case"], f"{row['forebay']:.0f}", *cells, f"{fastest / row['forebay']:.1f}x")
+        in_c = [json.loads(output_of([c_player, "cuda", stream, *traces])) for stream in C_STREAMS]
+        times = [row["forebay"], *(figures["warm_ns_per_pair"] for figures in in_c)]
+        ratios = ", ".join(f"{fastest / time:.1f}x" for time in times)
+        print_row(row["case"], *(f"{time:.0f}" for time in times), *cells, ratios)
 
 
 def compare_trace(forebay: Path, player: Path, trace: Path) -> None:

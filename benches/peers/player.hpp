@@ -1,0 +1,110 @@
+// Playing CSV traces on an allocator as `forebay replay` and `forebay bench` do, and printing JSON.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <barrier>
+#include <chrono>
+#include <fstream>
+#include <functional>
+#include <future>
+#include <iostream>
+#include <map>
+#include <sstream>
+#include <string>
+#include <vector>
+
+// The program defines it, and each playing thread calls it first.
+void begin_thread();
+
+struct Step {
+  size_t bytes;
+  void* stream;
+  uint32_t slot;
+  bool allocates;
+};
+
+struct Trace {
+  std::vector<Step> steps;
+  uint32_t slots = 0;
+
+  Trace(const std::string& path, const std::function<void*()>& new_stream) {
+    std::ifstream file(path);
+    if (!file) throw std::runtime_error("cannot open " + path);
+    std::map<std::string, void*> streams;
+    std::map<std::string, Step> live;
+    std::vector<uint32_t> empty_slots;
+    auto free = [&](Step step) {
+      step.allocates = false;
+      steps.push_back(step);
+      empty_slots.push_back(step.slot);
+    };
+    for (std::string line; std::getline(file, line);) {
+      std::array<std::string, 6> cells;
+      std::istringstream row(line);
+      for (auto& cell : cells) std::getline(row, cell, ',');
+      const auto& [thread, time, action, pointer, size, stream] = cells;
+      if (action == "free") {
+        free(live.at(pointer));
+        live.erase(pointer);
+      } else if (action == "allocate") {
+        if (!streams[stream]) streams[stream] = new_stream();
+        if (empty_slots.empty()) empty_slots.push_back(slots++);
+        steps.push_back(live[pointer] = Step{std::stoull(size), streams[stream], empty_slots.back(), true});
+        empty_slots.pop_back();
+      }
+    }
+    for (const auto& [pointer, step] : live) free(step);
+  }
+};
+
+struct Timing {
+  double first_pass_ms, warm_ns_per_pair;
+};
+
+template <class Peer>
+Timing time_trace(Peer& peer, const Trace& trace, std::barrier<>& warmed_up) {
+  std::vector<void*> blocks(trace.slots);
+  auto pass_ns = [&] {
+    const auto start = std::chrono::steady_clock::now();
+    for (const Step& step : trace.steps) {
+      if (step.allocates) blocks[step.slot] = peer.allocate(step);
+      else peer.free(step, blocks[step.slot]);
+    }
+    return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+  };
+  const double first = pass_ns();
+  warmed_up.arrive_and_wait();
+  std::array warm{pass_ns(), pass_ns(), pass_ns()};
+  std::ranges::sort(warm);
+  return {first / 1e6, warm[1] / (trace.steps.size() / 2)};
+}
+
+[[noreturn]] inline void finish(const std::string& json) {
+  std::cout << json << std::endl;
+  std::_Exit(0);
+}
+
+template <class Peer>
+[[noreturn]] void report(Peer peer, const std::vector<Trace>& traces) {
+  std::barrier warmed_up(traces.size());
+  std::vector<std::future<Timing>> threads;
+  for (const Trace& trace : traces) {
+    threads.push_back(std::async(std::launch::async, [&] {
+      try {
+        begin_thread();
+        return time_trace(peer, trace, warmed_up);
+      } catch (const std::exception& error) {
+        // pool.py counts only a want of memory as a result, by this message.
+        std::cerr << error.what() << std::endl;
+        finish("null");
+      }
+    }));
+  }
+  std::vector<Timing> timings;
+  for (auto& thread : threads) timings.push_back(thread.get());
+  std::ranges::sort(timings, {}, &Timing::warm_ns_per_pair);
+  const Timing median = timings[timings.size() / 2];
+  finish("{\"first_pass_ms\": " + std::to_string(median.first_pass_ms) + ", \"warm_ns_per_pair\": " +
+         std::to_string(median.warm_ns_per_pair) + ", \"peak_reserved_bytes\": " + std::to_string(peer.peak_reserved()) + "}");
+}
