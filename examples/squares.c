@@ -25,7 +25,8 @@ static void square(forebay_device *device, forebay_stream *stream, void *x) {
   const uint64_t len = COUNT;
   const forebay_argument arguments[] = {{FOREBAY_ARGUMENT_WRITE, x, 0}, {FOREBAY_ARGUMENT_VALUE, &len, sizeof len}};
   forebay_module *module;
-  const forebay_status compiled = forebay_module_compile(device, &(forebay_source){.main = {"square", SOURCE}}, &module);
+  const forebay_status compiled =
+      forebay_module_compile(device, &(forebay_source){.main = {"square", SOURCE}}, &module);
   if (compiled == FOREBAY_ERROR_UNSUPPORTED) {
     check(forebay_run_on_host(stream, "square", COUNT, 0, square_on_host, x, arguments, 1));
     return;

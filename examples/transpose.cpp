@@ -7,7 +7,8 @@ int main() {
   const forebay::device device;
   const forebay::stream stream(device);
 
-  const std::vector<double, forebay::allocator<double>> triples({1, 2, 3, 4, 5, 6}, forebay::pool::find(device, "pinned"));
+  const std::vector<double, forebay::allocator<double>> triples({1, 2, 3, 4, 5, 6},
+                                                                forebay::pool::find(device, "pinned"));
   forebay::buffer<float> axes(stream, 6);
   stream.copy_shaped(axes.data(), {2, 1}, triples.data(), {1, 3}, {3, 2});
 

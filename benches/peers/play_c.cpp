@@ -14,7 +14,9 @@ struct Forebay {
     forebay::check(forebay_alloc(static_cast<forebay_stream*>(step.stream), step.bytes, &block));
     return block;
   }
-  void free(const Step& step, void* block) { forebay::check(forebay_free(static_cast<forebay_stream*>(step.stream), block)); }
+  void free(const Step& step, void* block) {
+    forebay::check(forebay_free(static_cast<forebay_stream*>(step.stream), block));
+  }
   size_t peak_reserved() { return pool.stats().peak_reserved_bytes; }
 };
 

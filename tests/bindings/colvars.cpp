@@ -88,7 +88,8 @@ void atom_arrays_hold_all_x_then_all_y_then_all_z() {
   engine.adapter.load_charges(triples + 4);
   REQUIRE(engine.fetch(proxy.proxy_atoms_positions_gpu(), 6) == (Doubles{1, 4, 2, 5, 3, 6}));
   REQUIRE(engine.fetch(proxy.proxy_atoms_total_forces_gpu(), 6) == (Doubles{6, 3, 5, 2, 4, 1}));
-  REQUIRE(engine.fetch(proxy.proxy_atoms_masses_gpu(), 2)[1] == 2 && engine.fetch(proxy.proxy_atoms_charges_gpu(), 2)[1] == 6);
+  REQUIRE(engine.fetch(proxy.proxy_atoms_masses_gpu(), 2)[1] == 2 &&
+          engine.fetch(proxy.proxy_atoms_charges_gpu(), 2)[1] == 6);
   REQUIRE(engine.fetch(proxy.proxy_atoms_masses_gpu_float(), 2)[0] == 1);
   REQUIRE(engine.fetch(proxy.proxy_atoms_charges_gpu_float(), 2)[0] == 5);
   double* forces = proxy.proxy_atoms_new_colvar_forces_gpu();

@@ -111,9 +111,10 @@ void a_kernel_takes_pointers_and_values_or_is_refused() {
   const forebay::device device;
   const auto square = [&] {
     const forebay::stream stream(device);
-    const char* text = "#include <forebay_kernel.h>\n"
-                       "FB_KERNEL void square(FB_GLOBAL int *y, FB_GLOBAL const int *x, fb_u64 len) {\n"
-                       "  FB_FOR_EACH(i, len) y[i] = x[i] * x[i]; }";
+    const char* text =
+        "#include <forebay_kernel.h>\n"
+        "FB_KERNEL void square(FB_GLOBAL int *y, FB_GLOBAL const int *x, fb_u64 len) {\n"
+        "  FB_FOR_EACH(i, len) y[i] = x[i] * x[i]; }";
     const forebay::buffer<int> x(stream, std::vector<int>{2, 3});
     forebay::buffer<int> y(stream, 2);
     forebay::kernel({device, "square", text}, "square").launch(stream, forebay::items(2), y.data(), x.data(), x.size());

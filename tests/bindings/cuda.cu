@@ -77,8 +77,9 @@ void a_colvars_step_runs_through_the_adapter() {
   for (int step = 0; step < 2; ++step) {
     adapter.load_positions(positions);
     adapter.clear_applied_forces();
-    apply_spring<<<1, 32, 0, proxy.get_default_stream()>>>(
-        proxy.proxy_atoms_new_colvar_forces_gpu(), proxy.proxy_atoms_positions_gpu(), proxy.proxy_atoms_masses_gpu_float(), 2);
+    apply_spring<<<1, 32, 0, proxy.get_default_stream()>>>(proxy.proxy_atoms_new_colvar_forces_gpu(),
+                                                           proxy.proxy_atoms_positions_gpu(),
+                                                           proxy.proxy_atoms_masses_gpu_float(), 2);
     adapter.store_applied_forces(forces.data());
     REQUIRE(forces == (std::vector<double>{-1, -2, -3, -40, -50, -60}));
   }

@@ -35,7 +35,8 @@ static void null_stale_and_mistyped_handles_are_errors(void) {
   forebay_stream *stale = new_stream();
   OK(forebay_stream_destroy(stale));
   forebay_stream *successor = new_stream();
-  forebay_stream *bad[] = {NULL, stale, (forebay_stream *)test_device(), (forebay_stream *)&memory, (forebay_stream *)-1};
+  forebay_stream *bad[] = {NULL, stale, (forebay_stream *)test_device(), (forebay_stream *)&memory,
+                           (forebay_stream *)-1};
   for (size_t i = 0; i < sizeof bad / sizeof *bad; ++i) {
     FAILS(HANDLE, forebay_alloc(bad[i], 8, &memory));
     FAILS(HANDLE, forebay_free(bad[i], NULL));
@@ -126,7 +127,8 @@ static void a_limit_holds_and_the_hook_can_make_room(void) {
   OK(forebay_pool_trim(pool, 0));
   forebay_pool_stats stats;
   OK(forebay_pool_read_stats(pool, &stats));
-  REQUIRE(stats.allocations == 2 && stats.failures == 1 && stats.peak_live_bytes == 3 << 20 && stats.reserved_bytes == 0);
+  REQUIRE(stats.allocations == 2 && stats.failures == 1 && stats.peak_live_bytes == 3 << 20 &&
+          stats.reserved_bytes == 0);
   OK(forebay_pool_reserve(pool, 1 << 20));
   OK(forebay_pool_set_retention(pool, 0));
   OK(forebay_device_synchronize(test_device()));
@@ -151,8 +153,12 @@ static void a_pool_can_draw_on_a_region_or_on_another_pool(void) {
   static _Alignas(256) char region[4096];
   const forebay_pool_options all[] = {
       {.space = FOREBAY_SPACE_LENT, .kind = FOREBAY_MEMORY_PAGEABLE, .region = region, .bytes = sizeof region},
-      {.space = FOREBAY_SPACE_LENT, .kind = FOREBAY_MEMORY_PAGEABLE, .chunk_alignment = 256,
-       .allocate_chunk = chunk_of, .free_chunk = give_back, .user = pool_named("host")},
+      {.space = FOREBAY_SPACE_LENT,
+       .kind = FOREBAY_MEMORY_PAGEABLE,
+       .chunk_alignment = 256,
+       .allocate_chunk = chunk_of,
+       .free_chunk = give_back,
+       .user = pool_named("host")},
   };
   for (int i = 0; i < 2; ++i) {
     forebay_pool *pool = new_pool("lent", all[i]);
@@ -202,7 +208,8 @@ static void *swap_allocations(void *seed) {
     forebay_pointer_info info;
     const size_t bytes = 1 + (size_t)rand_r(&state) % 5000;
     OK(forebay_alloc(own, bytes, &memory));
-    if (step % 7 == 0) REQUIRE(forebay_describe((char *)memory + bytes - 1, &info) == FOREBAY_OK && info.base == memory);
+    if (step % 7 == 0)
+      REQUIRE(forebay_describe((char *)memory + bytes - 1, &info) == FOREBAY_OK && info.base == memory);
     OK(forebay_free(own, __atomic_exchange_n(&shared_slots[rand_r(&state) % SLOTS], memory, __ATOMIC_ACQ_REL)));
   }
   REQUIRE(*forebay_last_error() == 0);

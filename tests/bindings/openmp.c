@@ -16,8 +16,8 @@ static bool is_forebays(const void *pointer) {
 }
 
 static omp_allocator_handle_t limited(omp_uintptr_t bytes, omp_uintptr_t fallback, omp_allocator_handle_t other) {
-  omp_alloctrait_t traits[] = {{omp_atk_pool_size, bytes}, {omp_atk_alignment, 4096}, {omp_atk_fallback, fallback},
-                               {omp_atk_fb_data, other}};
+  omp_alloctrait_t traits[] = {
+      {omp_atk_pool_size, bytes}, {omp_atk_alignment, 4096}, {omp_atk_fallback, fallback}, {omp_atk_fb_data, other}};
   return omp_init_allocator(omp_get_device_memspace(0, DEFAULT), fallback == 0 ? 2 : other ? 4 : 3, traits);
 }
 

@@ -15,8 +15,8 @@ static const char *const SOURCE =
     "}\n";
 
 static void a_compiled_kernel_runs_or_is_refused(void) {
-  const forebay_source source = {{"add", SOURCE}, &(forebay_source_file){"code.h", "#define CODE 77"}, 1,
-                                 (const char *[]){"-DFACTOR=2"}, 1};
+  const forebay_source source = {
+      {"add", SOURCE}, &(forebay_source_file){"code.h", "#define CODE 77"}, 1, (const char *[]){"-DFACTOR=2"}, 1};
   forebay_module *module;
   if (strcmp(test_device_info().name, "host") == 0) {
     FAILS(UNSUPPORTED, forebay_module_compile(test_device(), &source, &module));
@@ -38,8 +38,10 @@ static void a_compiled_kernel_runs_or_is_refused(void) {
   OK(forebay_error_log_create(stream, 4, &log));
   const uint64_t len = 500;
   int *x = new_ints(stream, 500, -3), *y = new_ints(stream, 500, 0);
-  forebay_argument arguments[] = {{FOREBAY_ARGUMENT_WRITE, y, 0}, {FOREBAY_ARGUMENT_READ, x + 1, 2000},
-                                  {FOREBAY_ARGUMENT_VALUE, &len, 8}, {FOREBAY_ARGUMENT_LOG, log, 0},
+  forebay_argument arguments[] = {{FOREBAY_ARGUMENT_WRITE, y, 0},
+                                  {FOREBAY_ARGUMENT_READ, x + 1, 2000},
+                                  {FOREBAY_ARGUMENT_VALUE, &len, 8},
+                                  {FOREBAY_ARGUMENT_LOG, log, 0},
                                   {FOREBAY_ARGUMENT_CONSTANT, addend, 0}};
   FAILS(BOUNDS, forebay_launch(stream, kernel, &(forebay_grid){.items = len}, arguments, 5));
   arguments[1].pointer = x;
@@ -82,7 +84,9 @@ static forebay_status copy_through_a_temporary(forebay_stream *recorder, void *u
   return forebay_run_on_host(recorder, "count up", 100, 0, count_up, captured->counts, &use, 1);
 }
 
-static forebay_status copy_too_much(forebay_stream *recorder, void *memory) { return forebay_zero(recorder, memory, 17); }
+static forebay_status copy_too_much(forebay_stream *recorder, void *memory) {
+  return forebay_zero(recorder, memory, 17);
+}
 
 static void a_graph_replays_and_keeps_freed_memory(void) {
   Captured captured = {new_ints(stream, 4, 0), new_ints(stream, 4, 0), NULL, NULL};
@@ -151,7 +155,8 @@ static void an_arena_lends_memory_for_a_scope(void) {
   for (int round = 0; round < 2; ++round) OK(forebay_arena_batch(arena, stream, sum_in_batch, total));
   OK(forebay_arena_read_stats(arena, &stats));
   OK(forebay_arena_read_name(arena, 0, &largest));
-  REQUIRE(stats.names == 3 && stats.budget == 1 << 20 && strcmp(largest.name, "parts") == 0 && largest.allocations == 2);
+  REQUIRE(stats.names == 3 && stats.budget == 1 << 20 && strcmp(largest.name, "parts") == 0 &&
+          largest.allocations == 2);
   OK(forebay_arena_destroy(arena));
   REQUIRE(int_at(stream, (int *)total + 3) == 7);
   OK(forebay_free(stream, total));
@@ -212,8 +217,9 @@ static void timers_count_steps_and_copies(void) {
   REQUIRE(forebay_timings_count(timings, &count) == FOREBAY_OK && count == 2);
   for (size_t index = 0; index < count; ++index) {
     OK(forebay_timings_get(timings, index, &timer));
-    REQUIRE(timer.calls == 3 && (timer.activity == FOREBAY_ACTIVITY_STEP ? strcmp(timer.name, "one page") == 0
-                                 : timer.activity == FOREBAY_ACTIVITY_TRANSFER && timer.bytes == 3 * 4096));
+    REQUIRE(timer.calls == 3 && (timer.activity == FOREBAY_ACTIVITY_STEP
+                                     ? strcmp(timer.name, "one page") == 0
+                                     : timer.activity == FOREBAY_ACTIVITY_TRANSFER && timer.bytes == 3 * 4096));
   }
   REQUIRE(forebay_timings_table(timings, &table) == FOREBAY_OK && strstr(table, "one page"));
   OK(forebay_timings_write_timeline(timings, "timeline.json"));

@@ -164,7 +164,7 @@ fn every_byte_of_every_space_is_described() {
 #[test]
 fn bad_frees_and_copies_are_refused_and_change_nothing() {
     let (_turn, stream, mut own) = (turn(), host(), [5u8; 200]);
-    let (kept, freed, own) = (allocate(&stream, 100), allocate(&stream, 100), address_of(&mut own));
+    let (kept, freed, own) = (allocate(&stream, 100), allocate(&stream, 100), address_of(&raw mut own));
     unsafe {
         raw::free(&stream, freed).unwrap();
         for address in [freed, own, kept + 16] {
@@ -244,6 +244,19 @@ fn a_pool_inside_a_raw_allocation_frees_only_its_own_blocks() {
     assert_eq!((pool.stats().live_bytes, raw::describe(outer).unwrap().bytes), (0, 4096));
     drop(pool);
     unsafe { raw::free(&stream, outer) }.unwrap();
+}
+
+#[test]
+fn a_batch_checks_a_piece_that_follows_others_from_the_host() {
+    let (_turn, stream, mut own) = (turn(), host(), [1u8; 8]);
+    let ([to, small], own) = ([64, 4].map(|bytes| allocate(&stream, bytes)), address_of(&raw mut own));
+    let pieces = |bytes| [Piece { to, from: own, bytes: 8 }, Piece { to: to + 8, from: small, bytes }];
+    unsafe {
+        assert!(matches!(raw::copy_batch(&stream, &pieces(5)), Err(Error::OutOfBounds { .. })));
+        raw::fill(&stream, small, &[2], 4).and_then(|()| raw::copy_batch(&stream, &pieces(4))).unwrap();
+        assert_eq!(bytes_at(&stream, to + 6, 4), [1, 1, 2, 2]);
+        raw::free(&stream, to).and_then(|()| raw::free(&stream, small)).unwrap();
+    }
 }
 
 #[test]

@@ -92,8 +92,21 @@ impl CachedHeap {
     }
 
     /// What [`take`](Self::take) returned for a block that is still taken.
+    #[inline(always)]
     pub fn block(&self, id: BlockId) -> Block {
         self.heap.block(id.0)
+    }
+
+    /// Keeps a number with a block for as long as it is taken, in a line that freeing it touches anyway.
+    #[inline(always)]
+    pub fn set_note(&mut self, id: BlockId, note: u32) {
+        self.heap.node_mut(id.0).previous_in_class = note;
+    }
+
+    /// What [`set_note`](Self::set_note) was given.
+    #[inline(always)]
+    pub fn note(&self, id: BlockId) -> u32 {
+        self.heap.node(id.0).previous_in_class
     }
 
     /// Removes from the heap a block that was taken for `bytes`.

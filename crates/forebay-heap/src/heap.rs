@@ -44,16 +44,19 @@ enum State {
 }
 
 /// Nodes tile the whole address space, so a neighbour in the list is a neighbour in memory.
+/// What a cached take and free touch comes first, so that it seldom spans two cache lines.
 #[derive(Clone, Copy, Default)]
+#[repr(C)]
 pub(crate) struct Node {
     start: u64,
-    pub(crate) len: u64,
     pub(crate) count: u64,
-    below: u32,
-    above: u32,
-    previous_in_class: u32,
+    /// In a taken node, its holder's note.
+    pub(crate) previous_in_class: u32,
     /// Also chains unused nodes, and taken ones that a cache holds.
     pub(crate) next_in_class: u32,
+    pub(crate) len: u64,
+    below: u32,
+    above: u32,
     region: u32,
     state: State,
 }
@@ -204,7 +207,7 @@ impl Heap {
     }
 
     #[inline]
-    fn node(&self, id: u32) -> &Node {
+    pub(crate) fn node(&self, id: u32) -> &Node {
         &self.nodes[id as usize]
     }
 

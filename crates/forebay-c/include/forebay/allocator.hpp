@@ -25,7 +25,8 @@ void release_aligned(void* pointer, std::size_t alignment, Release release) noex
   if (release(pointer) != FOREBAY_ERROR_POINTER) return;
   forebay_pointer_info info;
   if (forebay_describe(pointer, &info) != FOREBAY_OK) return;
-  if (static_cast<std::size_t>(static_cast<char*>(pointer) - static_cast<char*>(info.base)) < alignment) release(info.base);
+  if (static_cast<std::size_t>(static_cast<char*>(pointer) - static_cast<char*>(info.base)) < alignment)
+    release(info.base);
 }
 
 inline void* allocate_now(const pool& source, std::size_t bytes, std::size_t alignment) {

@@ -1,6 +1,7 @@
 //! The addresses that a pool's heaps deal in, readable without the lock of its books.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -33,6 +34,15 @@ impl Extents {
 
     pub(super) fn remove(&self, run: Run) {
         self.ends.write().remove(&run.start);
+    }
+
+    /// The nearest on either side.
+    pub(crate) fn neighbours(&self, address: u64) -> impl Iterator<Item = Range<u64>> + use<> {
+        let ends = self.ends.read();
+        [ends.range(..address).next_back(), ends.range(address..).next()]
+            .map(|near| near.map(|(&start, &end)| start..end))
+            .into_iter()
+            .flatten()
     }
 
     pub(crate) fn holds(&self, address: u64) -> bool {

@@ -11,16 +11,10 @@ use super::{Placed, PoolCore, Shard};
 use crate::biased::thread_number;
 use crate::memory::Block;
 
-/// Four fit in a cache line. Larger blocks, and those in windows, are never young.
-#[derive(Clone, Copy)]
-struct Young {
-    start: u64,
-    id: BlockId,
-    bytes: u32,
-}
-
+/// Only ids, so that many fit in the cache. The heap has each block's start, and its size as a note. Blocks of 4 GiB or
+/// more, and those in windows, are never young.
 #[derive(Default)]
-pub(super) struct YoungBlocks(HashTable<Young>);
+pub(super) struct YoungBlocks(HashTable<BlockId>);
 
 #[inline(always)]
 fn hash(start: u64) -> u64 {
@@ -28,15 +22,16 @@ fn hash(start: u64) -> u64 {
     product as u64 ^ (product >> 64) as u64
 }
 
-impl YoungBlocks {
+impl ShardState {
     #[inline(always)]
-    fn insert(&mut self, Placed { start, id, .. }: Placed, bytes: u32) {
-        self.0.insert_unique(hash(start), Young { start, id, bytes }, |young| hash(young.start));
+    fn add_young(&mut self, Placed { start, id, .. }: Placed, bytes: u32) {
+        self.heap.set_note(id, bytes);
+        self.young.0.insert_unique(hash(start), id, |&id| hash(self.heap.block(id).start));
     }
 
     #[inline(always)]
-    fn remove(&mut self, start: u64) -> Option<Young> {
-        Some(self.0.find_entry(hash(start), |young| young.start == start).ok()?.remove().0)
+    fn remove_young(&mut self, start: u64) -> Option<BlockId> {
+        Some(self.young.0.find_entry(hash(start), |&id| self.heap.block(id).start == start).ok()?.remove().0)
     }
 }
 
@@ -54,7 +49,7 @@ impl Shard {
                         return None;
                     }
                     let placed = self.take_from(state, bytes)?;
-                    state.young.insert(placed, short);
+                    state.add_young(placed, short);
                     Some(placed.start)
                 },
             )
@@ -66,7 +61,7 @@ impl Shard {
     /// Takes over a block that this shard has just placed, unless it cannot be young.
     pub(crate) fn keep_young(&self, placed: Placed, bytes: u64) -> bool {
         let short = u32::try_from(bytes).ok().filter(|_| placed.id != IN_WINDOW);
-        short.map(|bytes| self.lock().young.insert(placed, bytes)).is_some()
+        short.map(|bytes| self.lock().add_young(placed, bytes)).is_some()
     }
 
     /// Frees the young block at `start`, if there is one, behind all work on this shard's stream.
@@ -78,9 +73,10 @@ impl Shard {
             self.state.with_bias(
                 #[inline(always)]
                 |state| {
-                    let Some(Young { id, bytes, .. }) = state.young.remove(start) else { return false };
-                    state.heap.free(id, bytes.into(), count);
-                    self.count_free(state, bytes.into());
+                    let Some(id) = state.remove_young(start) else { return false };
+                    let bytes = state.heap.note(id).into();
+                    state.heap.free(id, bytes, count);
+                    self.count_free(state, bytes);
                     true
                 },
             )
@@ -93,30 +89,27 @@ impl Shard {
         if self.live() == 0 || self.timeline.driver.generation.is_parent() {
             return false;
         }
-        let young = self.state.lock_as_user().young.remove(start);
-        // SAFETY: this shard placed the block, and its table was the only owner.
-        young
-            .map(|Young { id, bytes, .. }| unsafe {
-                Block::placed(self, bytes.into(), Placed { id, start, count })
-            })
-            .is_some()
+        let mut state = self.state.lock_as_user();
+        let block = state.remove_young(start).map(|id| self.block_of(&state, id));
+        drop(state);
+        block.inspect(|block| block.usage.correct(false, count)).is_some()
     }
 
     /// Gives up the young block at `start`.
     pub(crate) fn mature(&self, start: u64) -> Option<Block> {
         let mut state = self.lock();
-        state.young.remove(start).map(|young| self.block_of(&state, young))
+        state.remove_young(start).map(|id| self.block_of(&state, id))
     }
 
     /// Gives up every young block, and the table too, so that the next call costs only what is young by then.
     pub(crate) fn mature_all(&self) -> Vec<Block> {
         let mut state = self.lock();
-        std::mem::take(&mut state.young.0).into_iter().map(|young| self.block_of(&state, young)).collect()
+        std::mem::take(&mut state.young.0).into_iter().map(|id| self.block_of(&state, id)).collect()
     }
 
-    fn block_of(&self, state: &ShardState, removed: Young) -> Block {
+    fn block_of(&self, state: &ShardState, removed: BlockId) -> Block {
         // SAFETY: this shard placed the block, and its table was the only owner.
-        unsafe { Block::placed(self, removed.bytes.into(), state.heap.block(removed.id)) }
+        unsafe { Block::placed(self, state.heap.note(removed).into(), state.heap.block(removed)) }
     }
 }
 

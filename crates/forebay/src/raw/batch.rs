@@ -18,8 +18,12 @@ pub unsafe fn copy_batch(stream: &Stream, pieces: &[Piece]) -> Result<()> {
             continue;
         }
         let ends = End::pair(stream, (to, bytes), (from, bytes))?;
-        let alike =
-            later.iter().take_while(|piece| ends.0.holds(piece.to) && ends.1.holds(piece.from)).count();
+        let (to_reach, from_reach) = (ends.0.reach(to), ends.1.reach(from));
+        let is_alike = |piece: &&Piece| {
+            ends.0.holds(&to_reach, piece.to, piece.bytes)
+                && ends.1.holds(&from_reach, piece.from, piece.bytes)
+        };
+        let alike = later.iter().take_while(is_alike).count();
         runs.push((ends, rest.split_off(..=alike).expect("so many are left")));
     }
     let mut batch = Batch::with_capacity(pieces.len());

@@ -1,6 +1,7 @@
 //! One end of a raw transfer.
 
 use std::mem::ManuallyDrop;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::entry::Entry;
@@ -46,9 +47,7 @@ impl End {
         let problem = match kind {
             _ if address.0 == 0 => "it is null",
             _ if bytes > isize::MAX as u64 || address.0.checked_add(bytes).is_none() => "the size overflows",
-            MemoryKind::Pageable
-                if [address, address + (bytes - 1)].into_iter().all(probe::may_be_readable) =>
-            {
+            MemoryKind::Pageable if probe::may_be_readable(address, bytes) => {
                 return Ok(Self::Host);
             }
             MemoryKind::Pageable => {
@@ -83,10 +82,20 @@ impl End {
         Self::Foreign(Box::new(Foreign { block, _home: home }))
     }
 
-    /// Whether it is sure to be the end of `address` too.
-    #[inline]
-    pub(super) fn holds(&self, address: Address) -> bool {
-        matches!(self, Self::Known(entry) if entry.holds(address))
+    /// The addresses that it is sure to be the end of too, if it is that of `address`.
+    pub(super) fn reach(&self, address: Address) -> Range<u64> {
+        match self {
+            Self::Known(entry) => entry.base.0..entry.base.0 + entry.block().bytes,
+            Self::Foreign(_) => 0..0,
+            Self::Host => index::unknown_around(address),
+        }
+    }
+
+    /// Whether it is the end of these bytes, given its [`reach`](Self::reach).
+    #[inline(always)]
+    pub(super) fn holds(&self, reach: &Range<u64>, address: Address, bytes: u64) -> bool {
+        reach.contains(&address.0)
+            && (matches!(self, Self::Known(_)) || probe::may_be_readable(address, bytes))
     }
 
     /// The arguments are those of [`at`](Self::at), or an address that it [`holds`](Self::holds).

@@ -18,7 +18,7 @@ pub(super) struct Entry {
     pub(super) base: Address,
     block: Holding,
     pub(super) pool: Weak<PoolCore>,
-    /// Whether it is in memory that others lent, which may lie inside another raw allocation.
+    /// Whether it may lie inside another raw allocation, as lent memory and the parts of an arena may.
     pub(super) is_inner: bool,
     pub(super) name: Mutex<String>,
     /// The streams whose work at the time of the free may use it.

@@ -5,14 +5,15 @@
 //! so each block is moved at most once. The index's lock comes before a shard's, and no block is dropped under it.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Weak};
 
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
-use super::bad_address;
 use super::entry::Entry;
+use super::{SpaceKind, bad_address};
 use crate::pool::{Extents, PoolCore};
 use crate::{Address, Result};
 
@@ -86,6 +87,24 @@ pub(super) fn find(operation: &'static str, address: Address) -> Result<Option<A
     if pools.is_empty() { Ok(None) } else { find_young(operation, address, &pools).map(Some) }
 }
 
+/// How far from `address`, which is none of Forebay's, the addresses are sure to be none of Forebay's either.
+pub(super) fn unknown_around(address: Address) -> Range<u64> {
+    let index = INDEX.read();
+    let neighbours = index
+        .layers
+        .iter()
+        .flat_map(|layer| [layer.range(..address).next_back(), layer.range(address..).next()]);
+    let entries = neighbours.flatten().map(|(base, entry)| base.0..base.0 + entry.block().bytes);
+    let pools = index.pools.iter().flat_map(|(extents, _)| extents.neighbours(address.0));
+    entries.chain(pools).fold(0..u64::MAX, |gap, known| {
+        if known.start <= address.0 {
+            gap.start.max(known.end)..gap.end
+        } else {
+            gap.start..gap.end.min(known.start)
+        }
+    })
+}
+
 #[inline(never)]
 fn find_young(operation: &'static str, address: Address, pools: &[Arc<PoolCore>]) -> Result<Arc<Entry>> {
     for pool in pools {
@@ -112,7 +131,7 @@ pub(super) fn find_known(address: Address, is_wanted: impl Fn(&Entry) -> bool) -
 
 pub(super) fn insert(entry: &Arc<Entry>) -> Result<Address> {
     const OPERATION: &str = "add an allocation at";
-    if entry.is_inner {
+    if entry.pool.upgrade().is_none_or(|pool| pool.space == SpaceKind::Lent) {
         // A block around it must not stay young, or a free of their common base would take the wrong one.
         _ = find(OPERATION, entry.base);
     }

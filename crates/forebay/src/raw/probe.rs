@@ -8,11 +8,17 @@ use crate::Address;
 /// Drivers reserve addresses in whole units of this size, so one answer serves a unit.
 const UNIT_BITS: u32 = 21;
 
-thread_local!(static READABLE_UNITS: [Cell<u64>; 16] = const { [const { Cell::new(u64::MAX) }; 16] });
+thread_local!(static READABLE_UNITS: [Cell<u64>; 256] = const { [const { Cell::new(u64::MAX) }; 256] });
 
-/// `false` only if the host surely cannot read the byte.
+/// `false` only if the host surely cannot read the first or the last of these bytes.
 #[inline]
-pub(super) fn may_be_readable(Address(address): Address) -> bool {
+pub(super) fn may_be_readable(Address(first): Address, bytes: u64) -> bool {
+    let Some(last) = first.checked_add(bytes.saturating_sub(1)) else { return false };
+    may_read(first) && (first >> UNIT_BITS == last >> UNIT_BITS || may_read(last))
+}
+
+#[inline]
+fn may_read(address: u64) -> bool {
     let unit = address >> UNIT_BITS;
     READABLE_UNITS.with(|units| {
         let known = &units[unit as usize % units.len()];
