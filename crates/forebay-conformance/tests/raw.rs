@@ -127,7 +127,7 @@ fn devices_without_pointers_never_share_an_address() {
         assert_eq!(bytes_at(&second, b, 4), [9; 4]);
         assert!(matches!(raw::free(&first, b), Err(Error::WrongDevice { .. })));
         raw::free(&first, a).and_then(|()| raw::free(&second, b)).unwrap();
-        assert!(is_refused(raw::copy(&first, address_of(&mut [0u8; 4]), a, 4)));
+        assert!(is_refused(raw::copy(&first, address_of([0u8; 4].as_mut_slice() as *mut [u8]), a, 4)));
     }
 }
 
@@ -205,7 +205,7 @@ fn memory_that_the_host_cannot_read_is_not_taken_for_the_hosts() {
         );
         assert!(is_refused(raw::copy(
             &stream,
-            address_of(&mut [0u8; 8]),
+            address_of([0u8; 8].as_mut_slice() as *mut [u8]),
             Address(reserved as u64 + (4 << 20)),
             8
         )));
