@@ -33,6 +33,8 @@ pub struct FreeBlock {
 
 /// Index of a node that stands for "no node". Writes to it are harmless, which saves branches.
 pub(crate) const NONE: u32 = 0;
+/// So many nodes stay in the cache in any order.
+const FEW_NODES: usize = 2048;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
@@ -41,6 +43,8 @@ enum State {
     Free,
     /// Addresses that this heap does not own.
     Gap,
+    /// In the chain of nodes to use next.
+    Unused,
 }
 
 /// Nodes tile the whole address space, so a neighbour in the list is a neighbour in memory.
@@ -72,7 +76,7 @@ impl Node {
     }
 }
 
-/// Takes and frees blocks in constant time. Memory enters by [`give`](Self::give) and leaves by
+/// Takes and frees blocks in amortised constant time. Memory enters by [`give`](Self::give) and leaves by
 /// [`withdraw`](Self::withdraw), in logarithmic time.
 ///
 /// Each free block carries a *count*, which the caller uses to tell when its last use ends.
@@ -80,6 +84,8 @@ impl Node {
 pub struct Heap {
     nodes: Vec<Node>,
     first_unused: u32,
+    /// How many at the front of that chain are in the order of their merges, and not of their ids.
+    shuffled: usize,
     alignment_bits: u32,
     occupied: ClassSet,
     /// The gap nodes by their start. No two are neighbours.
@@ -95,6 +101,7 @@ impl Heap {
         Self {
             nodes: vec![Node::default(), everything],
             first_unused: NONE,
+            shuffled: 0,
             alignment_bits: alignment.ilog2(),
             occupied: ClassSet::default(),
             gaps: BTreeMap::from([(0, 1)]),
@@ -251,7 +258,10 @@ impl Heap {
     fn split(&mut self, id: u32, len: u64) -> u32 {
         if self.first_unused == NONE {
             self.add_node();
+        } else if self.shuffled > self.nodes.len() / 2 + FEW_NODES {
+            self.sort_unused();
         }
+        self.shuffled = self.shuffled.saturating_sub(1);
         let rest = self.first_unused;
         self.first_unused = self.node(rest).next_in_class;
         let whole = *self.node(id);
@@ -261,6 +271,18 @@ impl Heap {
         front.len = len;
         front.above = rest;
         rest
+    }
+
+    /// After most blocks have been freed, this puts the next ones' nodes side by side as their memory is. Its cost is
+    /// two nodes read in order for each merge since the last time.
+    #[cold]
+    fn sort_unused(&mut self) {
+        (self.first_unused, self.shuffled) = (NONE, 0);
+        for (id, node) in
+            self.nodes.iter_mut().enumerate().rev().filter(|(_, node)| node.state == State::Unused)
+        {
+            node.next_in_class = std::mem::replace(&mut self.first_unused, id as u32);
+        }
     }
 
     #[cold]
@@ -274,6 +296,8 @@ impl Heap {
         let gone = self.node(id).above;
         let Node { len, count, above, .. } = *self.node(gone);
         self.node_mut(gone).next_in_class = std::mem::replace(&mut self.first_unused, gone);
+        self.node_mut(gone).state = State::Unused;
+        self.shuffled += 1;
         self.node_mut(above).below = id;
         let node = self.node_mut(id);
         node.len += len;

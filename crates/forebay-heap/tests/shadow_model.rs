@@ -128,3 +128,16 @@ fn a_block_just_given_serves_a_request_of_exactly_its_length() {
         assert_eq!(heap.take(units * 256).map(|block| block.start), Some(512));
     }
 }
+
+#[test]
+fn blocks_taken_after_a_scattered_emptying_get_ids_in_order() {
+    const COUNT: usize = 20_000;
+    let mut heap = forebay_heap::Heap::new(16);
+    heap.give(Run { start: 0, end: 1 << 30, region: 0 }, 0);
+    for _ in 0..3 {
+        let blocks: Vec<_> = (0..COUNT).map(|_| heap.take(16).unwrap()).collect();
+        assert!(blocks.iter().zip(0..).all(|(block, index)| block.start == 16 * index));
+        assert!(blocks.is_sorted_by_key(|block| block.id.0));
+        (0..COUNT).for_each(|index| heap.free(blocks[index * 7919 % COUNT].id, 0));
+    }
+}
