@@ -86,6 +86,10 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
     fn graphs(&self) -> Option<&dyn Graphs> {
         None
     }
+    /// Present if the driver can tell what other libraries do with their streams.
+    fn sharing(&self) -> Option<&dyn crate::Sharing> {
+        None
+    }
     /// Whether [`set_profiling`](Self::set_profiling) can work.
     fn has_profiler_control(&self) -> bool {
         false

@@ -27,6 +27,7 @@ pub mod nvtx;
 pub mod opencl;
 mod properties;
 mod shape;
+mod sharing;
 #[cfg(feature = "wgpu")]
 pub mod webgpu;
 
@@ -43,6 +44,8 @@ pub use kernel::{
 pub use memory::{Advice, ChunkExport, Coherence, Location, MemoryKind};
 pub use properties::{MemoryInfo, Properties};
 pub use shape::{Axis, MOST_AXES, Piece, ShapedCopy, Unit};
+
+pub use sharing::Sharing;
 
 /// A kind of device, such as CUDA, and how to find its devices.
 #[derive(Clone, Copy, Debug)]

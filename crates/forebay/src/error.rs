@@ -48,7 +48,7 @@ pub enum Error {
     Capturing { device: String },
 
     #[error(
-        "work queued on a stream of {device} that has since been dropped cannot be waited for; synchronise the device"
+        "work queued on a stream of {device} that has since been dropped, or is another library's, cannot be waited for; synchronise the device"
     )]
     Unreachable { device: String },
 

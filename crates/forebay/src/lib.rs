@@ -31,6 +31,7 @@ mod event;
 mod files;
 mod foreign;
 mod graph;
+pub mod guest;
 mod kernel;
 mod memory;
 mod mirror;
@@ -62,7 +63,7 @@ pub use foreign::Uses;
 pub use graph::Graph;
 pub use kernel::{
     Arguments, Atomic, ByValue, Constant, ErrorLog, Grid, HostArguments, Indirect, Items, Kernel,
-    KernelError, KernelErrors, KernelSource, Module, Occupancy, Reporter,
+    KernelError, KernelErrors, KernelSource, Module, Occupancy, Reporter, cache_folder,
 };
 pub use memory::{AsView, AsViewMut, Buffer, Export, View, ViewMut};
 pub use mirror::{AnyMirror, Mirror, MirrorSide, Role};

@@ -158,6 +158,10 @@ unsafe impl Backend for Sim {
         Some(self)
     }
 
+    fn sharing(&self) -> Option<&dyn forebay_hal::Sharing> {
+        Some(self)
+    }
+
     fn create_stream(&self, _priority: Priority) -> Result<StreamHandle> {
         self.call("create_stream", |state| Ok(state.streams.create()))
     }

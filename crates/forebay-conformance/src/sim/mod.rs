@@ -6,6 +6,7 @@ mod clock;
 mod copies;
 mod kernels;
 mod memory;
+mod sharing;
 mod streams;
 
 use std::collections::HashMap;
@@ -60,6 +61,7 @@ struct State {
     last_call_before_fault: Option<usize>,
     ignores_waits: bool,
     violations: Vec<Breach>,
+    after_graphs: Vec<forebay_hal::Callback>,
 }
 
 #[derive(Clone)]
@@ -136,6 +138,11 @@ impl Sim {
     /// Every unordered access and other breach of the back-end contract so far.
     pub fn violations(&self) -> Vec<String> {
         self.state.lock().violations.clone()
+    }
+
+    /// As [`violations`](Self::violations), and forgets them.
+    pub fn take_violations(&self) -> Vec<String> {
+        std::mem::take(&mut self.state.lock().violations)
     }
 
     /// How many chunks, pages, mappings, reservations, streams and events have not been given back.

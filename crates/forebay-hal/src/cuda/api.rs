@@ -1,6 +1,6 @@
 //! The calls and numbers that are CUDA's alone. Every symbol here exists from driver 12.0 on.
 
-use std::ffi::{c_char, c_int, c_uint};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use crate::gpu::api::{DevicePointer, Object};
 use crate::gpu::table::calls;
@@ -38,6 +38,15 @@ calls! {
             to: DevicePointer, to_context: Object, from: DevicePointer, from_context: Object, bytes: usize,
             stream: Object);
         stream_context = cuStreamGetCtx(stream: Object, context: *mut Object);
+        stream_id = cuStreamGetId(stream: Object, id: *mut u64);
+        capture_info = cuStreamGetCaptureInfo_v2(
+            stream: Object, status: *mut c_uint, id: *mut u64, graph: *mut Object, nodes: *mut *const Object,
+            count: *mut usize);
+        create_user_object = cuUserObjectCreate(
+            object: *mut Object, data: *mut c_void, destroy: unsafe extern "system" fn(*mut c_void), count: c_uint,
+            flags: c_uint);
+        release_user_object = cuUserObjectRelease(object: Object, count: c_uint);
+        retain_user_object = cuGraphRetainUserObject(graph: Object, object: Object, count: c_uint, flags: c_uint);
 
         upload = cuMemcpyHtoDAsync_v2(to: DevicePointer, from: *const u8, bytes: usize, stream: Object);
         download = cuMemcpyDtoHAsync_v2(to: *mut u8, from: DevicePointer, bytes: usize, stream: Object);

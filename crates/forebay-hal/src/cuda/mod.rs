@@ -28,7 +28,7 @@ const BUILTIN_PTX: &str = concat!(include_str!("../../kernels/builtin.ptx"), "\0
 
 pub(crate) struct Cuda {
     shared: SharedCalls<Self>,
-    own: CudaCalls<Self>,
+    pub(crate) own: CudaCalls<Self>,
     /// Loaded by the first compilation.
     nvrtc: OnceLock<Nvrtc>,
     process: u32,

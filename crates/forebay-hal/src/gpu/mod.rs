@@ -11,6 +11,8 @@ mod modules;
 mod pages;
 mod retired;
 pub(crate) mod rtc;
+#[cfg(feature = "cuda")]
+mod sharing;
 mod streams;
 pub(crate) mod table;
 mod vendor;
@@ -56,6 +58,7 @@ struct Gpu<V: Vendor> {
     builtin: Result<Builtin>,
     /// The binaries that loaded modules still read.
     images: Mutex<HashMap<Object, Vec<u64>>>,
+    mappings: Mutex<pages::Mappings>,
     context: Context<V>,
 }
 
@@ -75,6 +78,7 @@ impl<V: Vendor> Gpu<V> {
             memory: V::Memory::of(api, device)?,
             builtin,
             images: Mutex::default(),
+            mappings: Mutex::default(),
             context,
         })
     }
@@ -255,6 +259,11 @@ unsafe impl<V: Vendor> Backend for Gpu<V> {
 
     fn graphs(&self) -> Option<&dyn Graphs> {
         Some(self)
+    }
+
+    #[cfg(feature = "cuda")]
+    fn sharing(&self) -> Option<&dyn crate::Sharing> {
+        (self as &dyn std::any::Any).downcast_ref::<Gpu<crate::cuda::Cuda>>().map(|cuda| cuda as _)
     }
 
     fn has_profiler_control(&self) -> bool {

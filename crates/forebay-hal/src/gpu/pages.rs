@@ -1,5 +1,6 @@
 //! Virtual memory management.
 
+use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use super::api::{self, Access, Location, PageProperties};
@@ -21,6 +22,36 @@ pub(super) fn granule<V: Vendor>(api: &V, device: c_int) -> Result<u64> {
         api.page_granule(bytes, &page_properties(device), api::MEM_ALLOC_GRANULARITY_MINIMUM)
     })?;
     Ok((bytes as u64).max(V::LEAST_GRANULE))
+}
+
+/// A mapping is for the devices that it names, so a peer that comes later must be added to each.
+#[derive(Default)]
+pub(super) struct Mappings {
+    bytes: BTreeMap<Address, u64>,
+    peers: Vec<c_int>,
+}
+
+fn access(device: c_int) -> Access {
+    Access { location: location(device), flags: api::MEM_ACCESS_FLAGS_PROT_READWRITE }
+}
+
+#[cfg(feature = "cuda")]
+impl<V: Vendor> Gpu<V> {
+    pub(super) fn admit(&self, peer: c_int) -> Result<()> {
+        let mut mappings = self.mappings.lock();
+        if mappings.peers.contains(&peer) {
+            return Ok(());
+        }
+        // SAFETY: each is a whole mapping, which the lock keeps.
+        self.context.run_beside_captures(|api| unsafe {
+            mappings
+                .bytes
+                .iter()
+                .try_for_each(|(at, &bytes)| api.set_access(at.0, bytes as usize, &access(peer), 1).check())
+        })?;
+        mappings.peers.extend((peer != self.context.device).then_some(peer));
+        Ok(())
+    }
 }
 
 // SAFETY: each method is the driver's call of the same meaning.
@@ -53,18 +84,21 @@ unsafe impl<V: Vendor> Paging for Gpu<V> {
     }
 
     unsafe fn map(&self, at: Address, page: PageHandle, bytes: u64) -> Result<()> {
-        let access =
-            Access { location: location(self.context.device), flags: api::MEM_ACCESS_FLAGS_PROT_READWRITE };
+        let mut mappings = self.mappings.lock();
+        let users = Vec::from_iter([self.context.device].iter().chain(&mappings.peers).copied().map(access));
         // SAFETY: the caller passes a live page and reserved addresses that are not in use.
         self.context.run_beside_captures(|api| unsafe {
             api.map(at.0, bytes as usize, 0, page.0, 0).check()?;
-            api.set_access(at.0, bytes as usize, &access, 1)
+            api.set_access(at.0, bytes as usize, users.as_ptr(), users.len())
                 .check()
                 .inspect_err(|_| _ = api.unmap(at.0, bytes as usize))
-        })
+        })?;
+        mappings.bytes.insert(at, bytes);
+        Ok(())
     }
 
     unsafe fn unmap(&self, at: Address, bytes: u64) -> Result<()> {
+        self.mappings.lock().bytes.remove(&at);
         // SAFETY: the caller passes one whole mapping that no work uses.
         self.context.run_beside_captures(|api| unsafe { api.unmap(at.0, bytes as usize) }.check())
     }

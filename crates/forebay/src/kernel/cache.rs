@@ -15,8 +15,8 @@ const EXTENSION: &str = "kernels";
 /// Beyond this, the entries that have gone unused the longest are deleted.
 const MOST_BYTES: u64 = 1 << 30;
 
-/// `None` if there is to be no cache.
-pub(super) fn folder() -> Option<PathBuf> {
+/// Where compiled kernels are kept. `None` if there is to be no cache.
+pub fn folder() -> Option<PathBuf> {
     match std::env::var_os("FOREBAY_CACHE_DIR") {
         Some(folder) => Some(folder).filter(|folder| !folder.is_empty()).map(PathBuf::from),
         None => dirs::cache_dir().map(|cache| cache.join("forebay")),

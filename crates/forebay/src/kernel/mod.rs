@@ -13,6 +13,7 @@ mod module;
 mod source;
 
 pub use arguments::{Arguments, ByValue, Indirect};
+pub use cache::folder as cache_folder;
 pub use constant::Constant;
 pub use error_log::{ErrorLog, KernelError, KernelErrors, Reporter};
 pub(crate) use failure::Failure;

@@ -40,6 +40,18 @@ struct State {
     marks: VecDeque<Arc<Mark>>,
     /// For each slot, the count that this stream has already been made to wait for.
     waited: Vec<u64>,
+    /// Whether the stream's owner may destroy it or capture on it at any time, but during a visit.
+    is_away: bool,
+    visits: u32,
+}
+
+/// While it lives, a stream that is away may be used.
+pub(crate) struct Visit<'a>(&'a Timeline);
+
+impl Drop for Visit<'_> {
+    fn drop(&mut self) {
+        self.0.state.lock().visits -= 1;
+    }
 }
 
 /// The counts up to which a timeline can be waited for on the device.
@@ -113,6 +125,15 @@ impl Timeline {
     #[inline]
     pub(crate) fn is_exposed(&self) -> bool {
         self.unseen.load(SeqCst) == EXPOSED
+    }
+
+    pub(crate) fn set_away(&self, is_away: bool) {
+        self.state.lock().is_away = is_away;
+    }
+
+    pub(crate) fn visit(&self) -> Visit<'_> {
+        self.state.lock().visits += 1;
+        Visit(self)
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -263,7 +284,8 @@ impl Timeline {
     }
 
     fn usable(&self, state: &State) -> Result<StreamHandle> {
-        let stream = state.stream.ok_or_else(|| Error::Unreachable { device: self.driver.name.clone() })?;
+        let stream = state.stream.filter(|_| !state.is_away || state.visits > 0);
+        let stream = stream.ok_or_else(|| Error::Unreachable { device: self.driver.name.clone() })?;
         self.require_not_capturing(stream).map(|()| stream)
     }
 

@@ -1,0 +1,4 @@
+import forebay
+
+forebay.torch.install()
+forebay.cupy.install()
