@@ -42,7 +42,9 @@ def transformer() -> Any:
         attend = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH))
         return nn.ModuleList([attend, nn.Linear(WIDTH, WIDTH), nn.Sequential(*feed)])
 
-    return nn.ModuleList([nn.Embedding(WORDS, WIDTH), *(layer() for _ in range(LAYERS)), nn.Linear(WIDTH, WORDS)])
+    return nn.ModuleList(
+        [nn.Embedding(WORDS, WIDTH), *(layer() for _ in range(LAYERS)), nn.Linear(WIDTH, WORDS)]
+    )
 
 
 def hidden(model: Any, tokens: Any, cache: dict[int, Any] | None = None) -> Any:
@@ -151,7 +153,10 @@ def main() -> None:
     torch.utils.deterministic.fill_uninitialized_memory = False
     # It plans afresh for each shape, which would drown the allocator's share of a step.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    jobs = {job.__name__.replace("_", " "): measure(job) for job in [train_transformer, train_graph_network, generate]}
+    jobs = {
+        job.__name__.replace("_", " "): measure(job)
+        for job in [train_transformer, train_graph_network, generate]
+    }
     print(json.dumps({"jobs": jobs, "turns": take_turns()}))
 
 

@@ -85,7 +85,11 @@ def compare_copies(size: int) -> None:
     }
     for case, actions in cases.items():
         ours, *others = race(3 if size > 1 << 24 else 100, *actions)
-        print_row(f"{size:,} B {case}", *(f"{time:,.1f}" for time in [ours, *others]), *(f"{other / ours:.2f}x" for other in others))
+        print_row(
+            f"{size:,} B {case}",
+            *(f"{time:,.1f}" for time in [ours, *others]),
+            *(f"{other / ours:.2f}x" for other in others),
+        )
 
 
 def main() -> None:
@@ -96,7 +100,15 @@ def main() -> None:
     if options.only != "copies":
         compare_jobs(options.rounds)
     if options.only != "jobs":
-        print_header("Microseconds, until the copy has completed", "Copy", "Forebay", "PyTorch", "CuPy", "Over PyTorch", "Over CuPy")
+        print_header(
+            "Microseconds, until the copy has completed",
+            "Copy",
+            "Forebay",
+            "PyTorch",
+            "CuPy",
+            "Over PyTorch",
+            "Over CuPy",
+        )
         for size in [8, 4 << 10, 64 << 10, 1 << 20, 256 << 20]:
             compare_copies(size)
 

@@ -30,7 +30,7 @@ def compare_batches(forebay: Path) -> None:
 
 def pytorch_bandwidth(element: str, extents: list[int], order: list[int]) -> float:
     """GB/s read and written."""
-    import torch  # type: ignore[import-not-found]
+    import torch
 
     dtype = {"f32": torch.float32, "f64": torch.float64, "complex f64": torch.complex128}[element]
     source = torch.rand(extents, dtype=dtype, device="cuda").permute(order)

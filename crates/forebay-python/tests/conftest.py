@@ -1,4 +1,4 @@
-"""The tests run on `FOREBAY_TEST_DEVICE`, or else the host. Those in `gpu/` need PyTorch, CuPy and an NVIDIA GPU."""
+"""The tests run on `FOREBAY_TEST_DEVICE`, or else the host. Those in `gpu/` need PyTorch and CuPy."""
 
 import os
 

@@ -46,7 +46,10 @@ def test_both_sides_see_each_others_writes(host):
 
 def test_memory_lives_as_long_as_its_last_user_and_no_longer(host):
     pool = forebay.Pool(host)
-    lent, untaken = np.from_dlpack(host.upload(np.arange(9), pool=pool)), host.zeros(1, pool=pool).__dlpack__()
+    lent, untaken = (
+        np.from_dlpack(host.upload(np.arange(9), pool=pool)),
+        host.zeros(1, pool=pool).__dlpack__(),
+    )
     host.upload(np.zeros(9, int), pool=pool)
     assert (lent.sum(), pool.stats().live_bytes) == (36, 80)
     del lent, untaken

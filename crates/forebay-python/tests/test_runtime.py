@@ -36,7 +36,7 @@ def test_devices_are_found_by_name(host):
 def test_a_pool_counts_limits_and_trims(device):
     pool = forebay.Pool(device, name="mine", limit=8 << 20)
     first = device.stream(pool=pool).empty(6 << 20, "u1")
-    with pytest.raises(MemoryError, match='pool "mine" has 6.0 MiB live'):
+    with pytest.raises(MemoryError, match=r'pool "mine" has 6\.0 MiB live'):
         device.empty(4 << 20, "u1", pool=pool)
     with pytest.raises(ValueError, match="are live"):
         pool.limit = 1

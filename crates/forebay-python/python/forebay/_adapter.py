@@ -19,7 +19,7 @@ SOURCE = Path(__file__).with_name("torch_allocator.cpp")
 def _command() -> list[str]:
     root = Path(torch.__file__).parent
     major = str(torch.version.cuda).split(".")[0]
-    # CUDA's headers, from the wheels that PyTorch depends on or else from a toolkit. Only Triton's has `crt/`.
+    # CUDA's headers, from the wheels that PyTorch depends on, or else a toolkit. Only Triton's has `crt/`.
     wheels = [f"nvidia/cu{major}", "nvidia/cuda_runtime", "triton/backends/nvidia"]
     homes = [Path(folder, wheel) for wheel in wheels for folder in sys.path if folder]
     homes += [Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")), Path(sys.prefix, "targets/x86_64-linux")]
@@ -40,7 +40,9 @@ def _compile(command: list[str], library: Path) -> None:
     except OSError as error:
         raise _native.Error(f"PyTorch's adapter needs a C++ compiler, or CXX to name one: {error}") from None
     if done.returncode != 0:
-        raise _native.Error(f"the adapter does not compile against PyTorch {torch.__version__}:\n{done.stderr}")
+        raise _native.Error(
+            f"the adapter does not compile against PyTorch {torch.__version__}:\n{done.stderr}"
+        )
 
 
 def load() -> ctypes.CDLL:

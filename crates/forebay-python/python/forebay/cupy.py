@@ -46,7 +46,9 @@ def _allocator_for(cuda: Any) -> Callable[[int], Any]:
                 block = blocks_of(index)(nbytes)
             except OutOfMemoryError as error:
                 pool = Device(f"cuda:{index}").pool
-                raise cuda.memory.OutOfMemoryError(nbytes, pool.stats().live_bytes, pool.limit or 0) from error
+                raise cuda.memory.OutOfMemoryError(
+                    nbytes, pool.stats().live_bytes, pool.limit or 0
+                ) from error
         return pointer(memory(block.address, nbytes, block, index), 0)
 
     return allocate

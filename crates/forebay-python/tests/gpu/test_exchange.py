@@ -76,7 +76,9 @@ def test_libraries_and_forebay_see_each_others_writes():
     tensor, array = torch.as_tensor(OnlyInterface(buffer), device="cuda"), cupy.from_dlpack(buffer)
     torch.cuda._sleep(GATE)
     tensor += 1
-    assert buffer.numpy().tolist() == array.tolist() == cupy.asarray(buffer).tolist() == [[1, 2, 3], [4, 5, 6]]
+    assert (
+        buffer.numpy().tolist() == array.tolist() == cupy.asarray(buffer).tolist() == [[1, 2, 3], [4, 5, 6]]
+    )
 
     halves = torch.arange(4, device="cuda", dtype=torch.bfloat16)
     assert torch.equal(torch.from_dlpack(DEVICE.upload(forebay.from_dlpack(halves))), halves)

@@ -136,7 +136,9 @@ def test_statistics_count_pytorchs_tensors_and_empty_cache_gives_memory_back():
     assert (torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()) == (before, before + 1024 * MIB)
     torch.cuda.empty_cache()
     assert torch.cuda.mem_get_info()[0] >= free - 64 * MIB
-    assert "Allocated memory" in torch.cuda.memory_summary() and torch.cuda.get_allocator_backend() == "forebay"
+    assert (
+        "Allocated memory" in torch.cuda.memory_summary() and torch.cuda.get_allocator_backend() == "forebay"
+    )
 
 
 def test_cudnn_benchmark_gives_the_same_convolution():
@@ -177,14 +179,18 @@ def test_a_mem_pool_and_the_raw_calls_work():
 
 
 def test_the_profiler_sees_allocations():
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True
+    ) as profile:
         torch.empty(MIB, device="cuda")
     assert any(event.device_memory_usage == 4 * MIB for event in profile.events())
 
 
 def test_data_loader_workers_feed_the_device():
     kept, data = torch.ones(9, device="cuda"), torch.utils.data.TensorDataset(torch.arange(64.0))
-    loader = torch.utils.data.DataLoader(data, 8, num_workers=2, pin_memory=True, multiprocessing_context="fork")
+    loader = torch.utils.data.DataLoader(
+        data, 8, num_workers=2, pin_memory=True, multiprocessing_context="fork"
+    )
     assert sum(batch.cuda(non_blocking=True).sum() for (batch,) in loader) + kept.sum() == 2016 + 9
 
 
