@@ -241,6 +241,7 @@ fn a_pool_inside_a_raw_allocation_frees_only_its_own_blocks() {
     let inner = raw::allocate(&pool, &stream, 16).unwrap();
     assert_eq!((inner, raw::describe(inner).unwrap().bytes), (outer, 16));
     unsafe { raw::free(&stream, inner) }.unwrap();
+    assert!(is_refused(unsafe { raw::free(&stream, inner) }));
     assert_eq!((pool.stats().live_bytes, raw::describe(outer).unwrap().bytes), (0, 4096));
     drop(pool);
     unsafe { raw::free(&stream, outer) }.unwrap();

@@ -47,9 +47,10 @@ impl Backing {
         driver: Arc<Driver>,
         supply: Arc<Supply>,
         counters: Arc<Counters>,
+        extents: Arc<Extents>,
         sizes: Sizes,
     ) -> Self {
-        let (pages, homes, vacant, chunks, extents) = Default::default();
+        let (pages, homes, vacant, chunks) = Default::default();
         Self { driver, supply, counters, extents, sizes, pages, homes, vacant, chunks, regions: 0 }
     }
 

@@ -44,12 +44,19 @@ impl PoolCore {
         let supply = Arc::new(supply);
         let (sizes, counters) =
             (Sizes::new(&context.driver.properties, &supply, options), Arc::new(Counters::default()));
-        let backing =
-            Backing::new(Arc::clone(&context.driver), Arc::clone(&supply), Arc::clone(&counters), sizes);
+        let space = SpaceKind::of(&options.space, supply.kind);
+        let extents = Arc::new(Extents::new(space == SpaceKind::Lent));
+        let backing = Backing::new(
+            Arc::clone(&context.driver),
+            Arc::clone(&supply),
+            Arc::clone(&counters),
+            Arc::clone(&extents),
+            sizes,
+        );
         Self {
             name: options.name.clone(),
-            space: SpaceKind::of(&options.space, supply.kind),
-            extents: Arc::clone(&backing.extents),
+            space,
+            extents,
             sizes,
             limit: AtomicU64::new(options.limit.unwrap_or(u64::MAX)),
             retention: AtomicU64::new(u64::MAX),

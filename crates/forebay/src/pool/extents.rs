@@ -16,16 +16,16 @@ pub(crate) struct Extents {
     ends: RwLock<BTreeMap<u64, u64>>,
     /// Whether look-ups of raw addresses know this pool.
     pub(crate) is_listed: AtomicBool,
-}
-
-impl Default for Extents {
-    fn default() -> Self {
-        let (highest, ends, is_listed) = Default::default();
-        Self { lowest: AtomicU64::new(u64::MAX), highest, ends, is_listed }
-    }
+    /// Whether they may lie inside another pool's.
+    pub(crate) is_lent: bool,
 }
 
 impl Extents {
+    pub(super) fn new(is_lent: bool) -> Self {
+        let (highest, ends, is_listed) = Default::default();
+        Self { lowest: AtomicU64::new(u64::MAX), highest, ends, is_listed, is_lent }
+    }
+
     pub(super) fn add(&self, run: Run) {
         self.lowest.fetch_min(run.start, Relaxed);
         self.highest.fetch_max(run.end, Relaxed);

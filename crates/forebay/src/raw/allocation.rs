@@ -61,11 +61,12 @@ fn allocate_slowly(pool: &Pool, stream: &Stream, bytes: u64, waits: bool) -> Res
     if waits && placed.count > shard.timeline.completed() {
         shard.timeline.synchronize_to(placed.count).inspect_err(|_| drop(block()))?;
     }
-    if core.space != SpaceKind::Lent && (shard.context.raw_offset == 0 || shard.is_on_host()) {
-        index::list(core);
-        if shard.keep_young(placed, bytes) {
-            return Ok(Address(placed.start));
-        }
+    index::list(core);
+    if core.space != SpaceKind::Lent
+        && (shard.context.raw_offset == 0 || shard.is_on_host())
+        && shard.keep_young(placed, bytes)
+    {
+        return Ok(Address(placed.start));
     }
     keep(block(), Some(core))
 }

@@ -26,7 +26,7 @@ static INDEX: RwLock<Index> =
 struct Index {
     /// The inner entries and then the others, by base. Those of one layer are disjoint.
     layers: [BTreeMap<Address, Arc<Entry>>; 2],
-    /// Those that may have young blocks.
+    /// Those that have had raw allocations.
     pools: Vec<(Arc<Extents>, Weak<PoolCore>)>,
 }
 
@@ -62,7 +62,7 @@ impl Index {
     }
 }
 
-/// Call this before `pool` has a young block.
+/// Call this before `pool` has a raw allocation.
 pub(super) fn list(pool: &Arc<PoolCore>) {
     if !pool.extents.is_listed.load(Acquire) {
         let mut index = INDEX.write();
@@ -148,6 +148,15 @@ pub(super) fn insert(entry: &Arc<Entry>) -> Result<Address> {
 /// It fails if another thread was first.
 pub(super) fn remove(operation: &'static str, entry: &Arc<Entry>) -> Result<()> {
     let mut index = INDEX.write();
+    // A second free of that pool's first block would otherwise take the allocation under it.
+    let is_borrower = |(extents, _): &(Arc<Extents>, _)| extents.is_lent && extents.holds(entry.base.0);
+    if !entry.is_inner && index.pools.iter().any(is_borrower) {
+        return Err(bad_address(
+            operation,
+            entry.base,
+            "it is lent to a pool, which has no live allocation there",
+        ));
+    }
     let layer = index.layer_of(entry);
     if !layer.get(&entry.base).is_some_and(|known| Arc::ptr_eq(known, entry)) {
         return Err(bad_address(operation, entry.base, NOT_LIVE));
