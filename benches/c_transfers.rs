@@ -58,11 +58,7 @@ fn main() -> Result<()> {
     let c = C(unsafe { Library::new(std::env::args().nth(1).context("give the path of libforebay")?) }?);
     let device = Device::best()?;
     let stream = device.stream()?;
-    let (mut near, mut far) =
-        (stream.alloc_zeroed::<u8>(MOST_BYTES)?, stream.alloc_zeroed::<u8>(MOST_BYTES)?);
-    let (mut pinned, mut host) =
-        (device.pinned_pool().alloc::<u8>(&stream, MOST_BYTES)?, vec![1u8; MOST_BYTES]);
-
+    let mut host = vec![1u8; MOST_BYTES];
     let c_device = c.output("forebay_device_open", &[0])?;
     let c_stream = c.output("forebay_stream_create", &[c_device])?;
     let c_pool = c.output("forebay_pool_find", &[c_device, c"pinned".as_ptr() as usize])?;
@@ -74,7 +70,10 @@ fn main() -> Result<()> {
         (c.output("forebay_alloc_from", &[c_pool, c_stream, MOST_BYTES])?, host.as_mut_ptr() as usize);
     let (copy, synchronize) = (c.function("forebay_copy")?, c.function("forebay_stream_synchronize")?);
     [c_near, c_far, c_pinned].into_iter().try_for_each(|to| copy([c_stream, to, c_host, MOST_BYTES, 0]))?;
-    stream.zero(&mut pinned)?;
+    // Both sides touch their pages in the same way, since that decides how the host backs them.
+    let (mut near, mut far) = (stream.upload(&host)?, stream.upload(&host)?);
+    let mut pinned = device.pinned_pool().alloc::<u8>(&stream, MOST_BYTES)?;
+    stream.upload_into(&mut pinned, &host)?;
 
     println!(
         "| Transfer on {}, and a wait | Rust, µs | C, µs | C over Rust |\n|---|---|---|---|",
