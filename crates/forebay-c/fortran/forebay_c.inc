@@ -23,6 +23,7 @@ module forebay_c
   integer(c_int32_t), parameter :: FOREBAY_ERROR_DRIVER = 16
   integer(c_int32_t), parameter :: FOREBAY_ERROR_CALLBACK = 17
   integer(c_int32_t), parameter :: FOREBAY_ERROR_INTERNAL = 18
+  integer(c_int32_t), parameter :: FOREBAY_ERROR_CORRUPTED = 19
   integer(c_int32_t), parameter :: FOREBAY_PRIORITY_NORMAL = 0
   integer(c_int32_t), parameter :: FOREBAY_PRIORITY_LOW = 1
   integer(c_int32_t), parameter :: FOREBAY_PRIORITY_HIGH = 2
@@ -40,6 +41,9 @@ module forebay_c
   integer(c_int32_t), parameter :: FOREBAY_COHERENCE_ANY = 0
   integer(c_int32_t), parameter :: FOREBAY_COHERENCE_COARSE = 1
   integer(c_int32_t), parameter :: FOREBAY_COHERENCE_FINE = 2
+  integer(c_int32_t), parameter :: FOREBAY_TRACK_NAMED = 0
+  integer(c_int32_t), parameter :: FOREBAY_TRACK_BLOCKS = 1
+  integer(c_int32_t), parameter :: FOREBAY_TRACK_BACKTRACES = 2
   integer(c_int32_t), parameter :: FOREBAY_ON_HOST = 0
   integer(c_int32_t), parameter :: FOREBAY_ON_DEVICE = 1
   integer(c_int32_t), parameter :: FOREBAY_ADVICE_READ_MOSTLY = 0
@@ -83,6 +87,7 @@ module forebay_c
     integer(c_int64_t) :: retention = 0
     logical(c_bool) :: has_retention = .false.
     logical(c_bool) :: plain_chunks = .false.
+    logical(c_bool) :: check = .false.
     logical(c_bool) :: no_huge_pages = .false.
     logical(c_bool) :: has_numa_node = .false.
     integer(c_int32_t) :: numa_node = 0
@@ -218,6 +223,20 @@ module forebay_c
     integer(c_int32_t) :: activity = 0
     integer(c_int64_t) :: calls = 0
     real(c_double) :: seconds = 0
+    integer(c_int64_t) :: bytes = 0
+  end type
+
+  type, bind(c) :: forebay_holder
+    character(kind=c_char) :: name(FOREBAY_NAME_BYTES) = c_null_char
+    integer(c_int64_t) :: blocks = 0
+    integer(c_int64_t) :: live_bytes = 0
+    integer(c_int64_t) :: peak_bytes = 0
+    integer(c_int64_t) :: reserved_bytes = 0
+  end type
+
+  type, bind(c) :: forebay_live_block
+    character(kind=c_char) :: name(FOREBAY_NAME_BYTES) = c_null_char
+    integer(c_int64_t) :: address = 0
     integer(c_int64_t) :: bytes = 0
   end type
 
@@ -1177,6 +1196,80 @@ module forebay_c
       import
       integer(c_int32_t) :: fb_timings_destroy
       type(c_ptr), value :: timings
+    end function
+    function fb_trace_start(path, used_path) &
+      bind(c, name="forebay_trace_start")
+      import
+      integer(c_int32_t) :: fb_trace_start
+      character(kind=c_char), intent(in), optional :: path(*)
+      type(c_ptr), intent(inout) :: used_path
+    end function
+    function fb_trace_stop() &
+      bind(c, name="forebay_trace_stop")
+      import
+      integer(c_int32_t) :: fb_trace_stop
+    end function
+    function fb_memory_table(text) &
+      bind(c, name="forebay_memory_table")
+      import
+      integer(c_int32_t) :: fb_memory_table
+      type(c_ptr), intent(inout) :: text
+    end function
+    function fb_pool_set_tracking(pool, tracking) &
+      bind(c, name="forebay_pool_set_tracking")
+      import
+      integer(c_int32_t) :: fb_pool_set_tracking
+      type(c_ptr), value :: pool
+      integer(c_int32_t), value :: tracking
+    end function
+    function fb_pool_check(pool) &
+      bind(c, name="forebay_pool_check")
+      import
+      integer(c_int32_t) :: fb_pool_check
+      type(c_ptr), value :: pool
+    end function
+    function fb_report_create(pool, report) &
+      bind(c, name="forebay_report_create")
+      import
+      integer(c_int32_t) :: fb_report_create
+      type(c_ptr), value :: pool
+      type(c_ptr), intent(inout) :: report
+    end function
+    function fb_report_count_holders(report, count) &
+      bind(c, name="forebay_report_count_holders")
+      import
+      integer(c_int32_t) :: fb_report_count_holders
+      type(c_ptr), value :: report
+      integer(c_size_t), intent(inout) :: count
+    end function
+    function fb_report_get_holder(report, index, holder) &
+      bind(c, name="forebay_report_get_holder")
+      import
+      integer(c_int32_t) :: fb_report_get_holder
+      type(c_ptr), value :: report
+      integer(c_size_t), value :: index
+      type(forebay_holder), intent(inout) :: holder
+    end function
+    function fb_report_count_blocks(report, count) &
+      bind(c, name="forebay_report_count_blocks")
+      import
+      integer(c_int32_t) :: fb_report_count_blocks
+      type(c_ptr), value :: report
+      integer(c_size_t), intent(inout) :: count
+    end function
+    function fb_report_get_block(report, index, block) &
+      bind(c, name="forebay_report_get_block")
+      import
+      integer(c_int32_t) :: fb_report_get_block
+      type(c_ptr), value :: report
+      integer(c_size_t), value :: index
+      type(forebay_live_block), intent(inout) :: block
+    end function
+    function fb_report_destroy(report) &
+      bind(c, name="forebay_report_destroy")
+      import
+      integer(c_int32_t) :: fb_report_destroy
+      type(c_ptr), value :: report
     end function
   end interface
 end module

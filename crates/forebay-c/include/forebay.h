@@ -92,6 +92,8 @@ typedef struct forebay_pool_options {
   bool has_retention;
   // Takes ordinary driver allocations and moves no pages, as forebay_export and some RDMA libraries need.
   bool plain_chunks;
+  // Check mode, which FOREBAY_CHECK=1 sets for every pool.
+  bool check;
   // For FOREBAY_SPACE_HOST: does without transparent huge pages.
   bool no_huge_pages;
   // For FOREBAY_SPACE_HOST: keeps the memory on `numa_node`.
@@ -360,6 +362,33 @@ typedef struct forebay_timer {
   uint64_t bytes;
 } forebay_timer;
 
+// Which live allocations a pool lists.
+typedef uint32_t forebay_tracking;
+
+// The live allocations of one name in one pool. Sizes are in bytes.
+typedef struct forebay_holder {
+  // What forebay_set_name gave them.
+  char name[FOREBAY_NAME_BYTES];
+  // How many are live.
+  uint64_t blocks;
+  // Their size, as it was asked for.
+  uint64_t live_bytes;
+  // The most that that has been.
+  uint64_t peak_bytes;
+  // What they take of the pool, with their padding and any guards.
+  uint64_t reserved_bytes;
+} forebay_holder;
+
+// A live allocation.
+typedef struct forebay_live_block {
+  // Empty if it has none.
+  char name[FOREBAY_NAME_BYTES];
+  // Its pointer as a number, on a device that has pointers.
+  uint64_t address;
+  // Its size, as it was asked for.
+  uint64_t bytes;
+} forebay_live_block;
+
 // Success.
 #define FOREBAY_OK 0
 
@@ -417,6 +446,9 @@ typedef struct forebay_timer {
 // A fault in Forebay itself.
 #define FOREBAY_ERROR_INTERNAL 18
 
+// Check mode has found an overrun or a write after free.
+#define FOREBAY_ERROR_CORRUPTED 19
+
 // The driver's default.
 #define FOREBAY_PRIORITY_NORMAL 0
 
@@ -467,6 +499,15 @@ typedef struct forebay_timer {
 
 // While it runs, after a system-wide fence.
 #define FOREBAY_COHERENCE_FINE 2
+
+// Those that have been named.
+#define FOREBAY_TRACK_NAMED 0
+
+// All. It reports those that are still live when it closes.
+#define FOREBAY_TRACK_BLOCKS 1
+
+// The same, each with a backtrace.
+#define FOREBAY_TRACK_BACKTRACES 2
 
 // The host's memory.
 #define FOREBAY_ON_HOST 0
@@ -656,7 +697,7 @@ forebay_status forebay_pool_describe(forebay_pool *pool, struct forebay_pool_inf
 // Reads its counters.
 forebay_status forebay_pool_read_stats(forebay_pool *pool, struct forebay_pool_stats *stats);
 
-// Lowers both peaks to their present values.
+// Lowers its peaks to their present values.
 forebay_status forebay_pool_reset_peaks(forebay_pool *pool);
 
 // Grows the pool until it holds at least `bytes`.
@@ -1062,6 +1103,43 @@ forebay_status forebay_timings_write_timeline(forebay_timings *timings, const ch
 
 // Frees them.
 forebay_status forebay_timings_destroy(forebay_timings *timings);
+
+// Writes every allocation and free to a new CSV file, and gives its path: if `path` exists, the name gains the
+// process's id. Such a text lasts until this thread asks for the next.
+forebay_status forebay_trace_start(const char *path,
+                                   const char **used_path);
+
+// Ends the trace, if there is one. It fails if some rows could not be written.
+forebay_status forebay_trace_stop(void);
+
+// Who holds the memory of every pool, as a table.
+forebay_status forebay_memory_table(const char **text);
+
+// Changes which allocations the pool lists from now on.
+forebay_status forebay_pool_set_tracking(forebay_pool *pool, forebay_tracking tracking);
+
+// In check mode, waits for the device and examines every guard and all freed memory of the pool.
+forebay_status forebay_pool_check(forebay_pool *pool);
+
+// Who holds the pool's memory now.
+forebay_status forebay_report_create(forebay_pool *pool, forebay_report **report);
+
+// How many names it has.
+forebay_status forebay_report_count_holders(forebay_report *report, size_t *count);
+
+// One of them, the largest first.
+forebay_status forebay_report_get_holder(forebay_report *report, size_t index, struct forebay_holder *holder);
+
+// How many allocations it lists.
+forebay_status forebay_report_count_blocks(forebay_report *report, size_t *count);
+
+// One of them, the largest first.
+forebay_status forebay_report_get_block(forebay_report *report,
+                                        size_t index,
+                                        struct forebay_live_block *block);
+
+// Frees it.
+forebay_status forebay_report_destroy(forebay_report *report);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -53,6 +53,7 @@ handled! {
     12 "mirror" forebay::raw::Mirror,
     13 "pipeline" crate::pipeline::Batches,
     14 "timings" forebay::Timings,
+    15 "report" forebay::PoolReport,
 }
 
 /// Threads with handles of their own share no line.

@@ -40,5 +40,7 @@ pub mod pipeline;
 
 pub mod timers;
 
+pub mod inspect;
+
 mod handle;
 mod values;

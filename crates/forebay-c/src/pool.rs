@@ -178,7 +178,7 @@ pub extern "C" fn forebay_pool_read_stats(
     })
 }
 
-/// Lowers both peaks to their present values.
+/// Lowers its peaks to their present values.
 #[unsafe(no_mangle)]
 pub extern "C" fn forebay_pool_reset_peaks(pool: *mut NamedPool) -> forebay_status {
     guard(|| get(pool).map(|named| named.pool.reset_peaks()))

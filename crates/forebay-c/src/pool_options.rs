@@ -5,7 +5,9 @@ use std::io;
 use std::sync::Arc;
 
 use forebay::raw::SpaceKind;
-use forebay::{Address, ChunkSource, Coherence, Device, HostPages, MemoryKind, PoolOptions, Region, Space};
+use forebay::{
+    Address, ChunkSource, Coherence, Device, HostPages, MemoryKind, PoolOptions, Region, Space, Tracking,
+};
 
 use crate::lending::{enclosing, own_memory_kind};
 use crate::status::{Failure, Result};
@@ -61,6 +63,17 @@ pub const FOREBAY_COHERENCE_COARSE: forebay_coherence = 1;
 /// While it runs, after a system-wide fence.
 pub const FOREBAY_COHERENCE_FINE: forebay_coherence = 2;
 
+/// Which live allocations a pool lists.
+pub type forebay_tracking = u32;
+/// Those that have been named.
+pub const FOREBAY_TRACK_NAMED: forebay_tracking = 0;
+/// All. It reports those that are still live when it closes.
+pub const FOREBAY_TRACK_BLOCKS: forebay_tracking = 1;
+/// The same, each with a backtrace.
+pub const FOREBAY_TRACK_BACKTRACES: forebay_tracking = 2;
+
+pub(crate) const TRACKINGS: [Tracking; 3] = [Tracking::Named, Tracking::Blocks, Tracking::Backtraces];
+
 /// Gives a chunk that nothing else uses and no work is pending on, or null if there is no room.
 pub type forebay_allocate_chunk = Option<extern "C" fn(bytes: usize, user: User) -> *mut c_void>;
 /// Takes back a chunk whose work has completed.
@@ -85,6 +98,8 @@ pub struct forebay_pool_options {
     pub has_retention: bool,
     /// Takes ordinary driver allocations and moves no pages, as forebay_export and some RDMA libraries need.
     pub plain_chunks: bool,
+    /// Check mode, which FOREBAY_CHECK=1 sets for every pool.
+    pub check: bool,
     /// For FOREBAY_SPACE_HOST: does without transparent huge pages.
     pub no_huge_pages: bool,
     /// For FOREBAY_SPACE_HOST: keeps the memory on `numa_node`.
@@ -124,6 +139,7 @@ impl forebay_pool_options {
             reserve: self.reserve,
             retention: self.has_retention.then_some(self.retention),
             plain_chunks: self.plain_chunks,
+            check: self.check,
             ..defaults
         })
     }

@@ -50,6 +50,8 @@ pub const FOREBAY_ERROR_DRIVER: forebay_status = 16;
 pub const FOREBAY_ERROR_CALLBACK: forebay_status = 17;
 /// A fault in Forebay itself.
 pub const FOREBAY_ERROR_INTERNAL: forebay_status = 18;
+/// Check mode has found an overrun or a write after free.
+pub const FOREBAY_ERROR_CORRUPTED: forebay_status = 19;
 
 /// It is one word, so that a result travels in registers.
 #[derive(Debug)]
@@ -110,6 +112,7 @@ impl From<Error> for Failure {
             Error::Timeout { .. } => FOREBAY_ERROR_TIMEOUT,
             Error::Capturing { .. } | Error::NotCapturable { .. } => FOREBAY_ERROR_CAPTURE,
             Error::Compile { .. } => FOREBAY_ERROR_COMPILE,
+            Error::Corrupted(_) => FOREBAY_ERROR_CORRUPTED,
             Error::Reported(_) => FOREBAY_ERROR_KERNEL,
             Error::Faulted { .. } | Error::Stuck { .. } | Error::Poisoned { .. } => FOREBAY_ERROR_FAULT,
             Error::Forbidden { .. } => FOREBAY_ERROR_FORBIDDEN,

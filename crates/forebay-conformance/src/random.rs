@@ -36,6 +36,7 @@ pub fn run_random_program(device: &Device, seed: u64, steps: usize) -> anyhow::R
         limit: random.bool().then(|| random.u64(24 * grain(device)..64 * grain(device))),
         plain_chunks: random.u8(..4) == 0,
         retention: (random.u8(..4) == 0).then(|| 16 * grain(device)),
+        check: seed % 5 == 4,
         ..PoolOptions::default()
     };
     let pool = Pool::new(device, options)?;

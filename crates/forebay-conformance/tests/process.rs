@@ -237,3 +237,106 @@ fn the_watchdog_names_a_stuck_gpu_kernel_and_nothing_waits_for_it() {
         );
     });
 }
+
+/// Each row's action, size, name and pool.
+fn rows_of(trace: &std::path::Path) -> Vec<String> {
+    let text = std::fs::read_to_string(trace).unwrap();
+    let rows = text.lines().map(|line| Vec::from_iter(line.splitn(7, ',')));
+    rows.map(|cells| [cells[2], cells[4], cells[6]].join(" ")).collect()
+}
+
+#[test]
+fn a_killed_program_leaves_its_whole_trace_and_replaces_no_file() {
+    if is_child() {
+        let stream = Device::open("host").unwrap().stream().unwrap();
+        let (_kept, mut late) =
+            (stream.alloc::<u8>(10).unwrap().named("=a,\"b"), stream.alloc::<u8>(20).unwrap());
+        stream.alloc::<u8>(1 << 60).unwrap_err();
+        late.set_name("late");
+        drop(late);
+        // SAFETY: it only ends the process.
+        unsafe { libc::raise(libc::SIGKILL) };
+    }
+    let (folder, test) = (tempfile::tempdir().unwrap(), std::thread::current().name().unwrap().to_owned());
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([&test, "--exact"]).env(MARK, "1").env("FOREBAY_TRACE", folder.path().join("run.csv"));
+    let outputs = [(); 2].map(|()| command.output().unwrap());
+    assert!(outputs.iter().all(|output| output.status.code().is_none()));
+    assert!(String::from_utf8_lossy(&outputs[1].stderr).contains("run.csv exists, so this trace goes to"));
+
+    let files =
+        Vec::from_iter(folder.path().read_dir().unwrap().map(|entry| rows_of(&entry.unwrap().path())));
+    let wanted = [
+        "Action Size Name,Pool",
+        r#"allocate 10 "'=a,""b",host/default"#,
+        "allocate 20 ,host/default",
+        "allocate failure 1152921504606846976 ,host/default",
+        "free 20 late,host/default",
+    ];
+    assert_eq!(files, [wanted, wanted]);
+}
+
+#[test]
+fn a_trace_starts_and_stops_while_threads_are_on_the_fast_path() {
+    in_processes(1, &[], || {
+        let (device, folder) = (Device::open("host").unwrap(), tempfile::tempdir().unwrap());
+        let (path, turns) = (folder.path().join("run.csv"), std::sync::Barrier::new(3));
+        std::thread::scope(|scope| {
+            for _ in 0..2 {
+                scope.spawn(|| {
+                    let stream = device.stream().unwrap();
+                    for bytes in [1, 2, 3] {
+                        for _ in 0..1500 {
+                            drop(stream.alloc::<u8>(bytes).unwrap());
+                            let address =
+                                forebay::raw::allocate(stream.pool(), &stream, bytes as u64).unwrap();
+                            // SAFETY: nothing uses it.
+                            unsafe { forebay::raw::free(&stream, address) }.unwrap();
+                        }
+                        (0..2).for_each(|_| _ = turns.wait());
+                    }
+                });
+            }
+            let start =
+                || assert!(forebay::start_trace(&path).is_ok() && forebay::start_trace(&path).is_err());
+            for action in [&start as &dyn Fn(), &|| forebay::stop_trace().unwrap(), &|| ()] {
+                turns.wait();
+                action();
+                turns.wait();
+            }
+        });
+        let rows = rows_of(&path);
+        let count = |wanted: &str| rows.iter().filter(|row| *row == wanted).count();
+        assert_eq!(
+            (count("allocate 2 ,host/default"), count("free 2 ,host/default"), rows.len()),
+            (6000, 6000, 12001)
+        );
+    });
+}
+
+#[test]
+fn a_setting_that_cannot_be_met_is_an_error() {
+    for (variable, value) in
+        [("FOREBAY_TRACK", "everything"), ("FOREBAY_TRACE", "/no/such/folder/everything")]
+    {
+        in_processes(1, &[(variable, OsStr::new(value))], || {
+            assert!(Device::best().unwrap_err().to_string().contains("everything"));
+        });
+    }
+}
+
+#[test]
+fn check_mode_from_the_environment_names_the_programs_own_function() {
+    #[inline(never)]
+    fn careless(stream: &Stream) {
+        let buffer = stream.alloc::<u8>(10).unwrap();
+        // SAFETY: it is a guard's byte, which nothing else uses.
+        unsafe { (buffer.address().0 as *mut u8).add(10).write_volatile(0) };
+    }
+    in_processes(1, &[("FOREBAY_CHECK", OsStr::new("1"))], || {
+        let stream = Device::open("host").unwrap().stream().unwrap();
+        careless(&stream);
+        let message = stream.synchronize().unwrap_err().to_string();
+        assert!(message.lines().nth(2).unwrap().contains("careless"), "{message}");
+    });
+}

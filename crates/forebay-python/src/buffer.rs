@@ -170,6 +170,17 @@ pub(crate) fn from_dlpack(array: &Bound<'_, PyAny>, stream: Option<&Stream>) -> 
 
 #[pymethods]
 impl Buffer {
+    /// What reports, traces and errors call it. Only a pool's buffer that is not empty keeps a name.
+    #[getter]
+    fn name(&self) -> PyResult<String> {
+        Ok(self.0.storage.read()?.name().as_deref().unwrap_or_default().to_owned())
+    }
+
+    #[setter]
+    fn set_name(&self, name: &str) -> PyResult<()> {
+        self.0.storage.write().map(|mut memory| memory.set_name(name))
+    }
+
     /// The number of indices on each axis.
     #[getter]
     fn shape<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {

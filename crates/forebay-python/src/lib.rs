@@ -8,6 +8,7 @@ mod dlpack;
 mod element;
 mod errors;
 mod export;
+mod inspect;
 mod operand;
 mod placement;
 mod pool;
@@ -29,6 +30,8 @@ mod native {
     use super::device::{Device, devices};
     #[pymodule_export]
     use super::errors::{Error, OutOfMemoryError};
+    #[pymodule_export]
+    use super::inspect::{PoolReport, report, start_trace, stop_trace};
     #[pymodule_export]
     use super::pool::{Pool, PoolStats};
     #[pymodule_export]

@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 
 use crate::device::{Device, Opened};
 use crate::errors::detached;
+use crate::inspect::{PoolReport, tracking_named};
 
 /// Memory of one space that buffers are allocated from and return to. Sizes are in bytes.
 ///
@@ -31,6 +32,22 @@ pub(crate) struct PoolStats {
     page_move_seconds: f64,
 }
 
+impl From<forebay::PoolStats> for PoolStats {
+    fn from(stats: forebay::PoolStats) -> Self {
+        Self {
+            allocations: stats.allocations,
+            failures: stats.failures,
+            live_bytes: stats.live_bytes,
+            peak_live_bytes: stats.peak_live_bytes,
+            reserved_bytes: stats.reserved_bytes,
+            peak_reserved_bytes: stats.peak_reserved_bytes,
+            driver_allocations: stats.driver_allocations,
+            pages_moved: stats.pages_moved,
+            page_move_seconds: stats.page_move_time.as_secs_f64(),
+        }
+    }
+}
+
 #[pymethods]
 impl PoolStats {
     fn __repr__(&self) -> String {
@@ -41,7 +58,7 @@ impl PoolStats {
 #[pymethods]
 impl Pool {
     #[new]
-    #[pyo3(signature = (device, *, name="unnamed", space="device", limit=None, reserve=0, retention=None, alignment=256, plain_chunks=false))]
+    #[pyo3(signature = (device, *, name="unnamed", space="device", limit=None, reserve=0, retention=None, alignment=256, plain_chunks=false, check=false))]
     #[expect(clippy::too_many_arguments, reason = "they are keywords")]
     fn new(
         py: Python<'_>,
@@ -53,6 +70,7 @@ impl Pool {
         retention: Option<u64>,
         alignment: u64,
         plain_chunks: bool,
+        check: bool,
     ) -> PyResult<Self> {
         let space = match space {
             "device" => Space::Device,
@@ -73,7 +91,8 @@ impl Pool {
             retention,
             alignment,
             plain_chunks,
-            coherence: None,
+            check,
+            ..PoolOptions::default()
         };
         detached(py, || forebay::Pool::new(&device.0.device, options))
             .map(|pool| Self { opened: device.0, pool })
@@ -98,21 +117,26 @@ impl Pool {
 
     /// Its counters.
     fn stats(&self) -> PoolStats {
-        let stats = self.pool.stats();
-        PoolStats {
-            allocations: stats.allocations,
-            failures: stats.failures,
-            live_bytes: stats.live_bytes,
-            peak_live_bytes: stats.peak_live_bytes,
-            reserved_bytes: stats.reserved_bytes,
-            peak_reserved_bytes: stats.peak_reserved_bytes,
-            driver_allocations: stats.driver_allocations,
-            pages_moved: stats.pages_moved,
-            page_move_seconds: stats.page_move_time.as_secs_f64(),
-        }
+        self.pool.stats().into()
     }
 
-    /// Lowers both peaks to their present values.
+    /// Who holds its memory.
+    fn report(&self, py: Python<'_>) -> PoolReport {
+        PoolReport(py.detach(|| self.pool.report()))
+    }
+
+    /// Changes which blocks it lists from now on: "named", "blocks" or "backtraces".
+    fn track(&self, py: Python<'_>, tracking: &str) -> PyResult<()> {
+        let tracking = tracking_named(tracking)?;
+        detached(py, || self.pool.set_tracking(tracking))
+    }
+
+    /// In check mode, waits for the device and examines every guard and all freed memory.
+    fn check(&self, py: Python<'_>) -> PyResult<()> {
+        detached(py, || self.pool.check())
+    }
+
+    /// Lowers its peaks to their present values.
     fn reset_peaks(&self) {
         self.pool.reset_peaks();
     }

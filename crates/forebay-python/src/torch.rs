@@ -80,8 +80,8 @@ unsafe extern "C" fn forebay_torch_allocate(
     bytes: u64,
     address: &mut Address,
 ) -> Status {
-    // SAFETY: the caller's promise.
     answer(|| {
+        // SAFETY: the caller's promise.
         unsafe { guests(device)?.allocate(ACCOUNT, stream, pool.copied(), bytes) }
             .map(|placed| *address = placed)
     })

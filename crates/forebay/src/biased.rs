@@ -101,6 +101,7 @@ struct Streak {
     thread: usize,
     /// Locks by `thread` until it gets the bias. `None` once the lock is retired.
     remaining: Option<u32>,
+    is_withheld: bool,
 }
 
 #[repr(C)]
@@ -118,7 +119,7 @@ impl<T> BiasedLock<T> {
     pub(crate) fn new(value: T) -> Self {
         Self {
             owner: AtomicPtr::new(NOBODY),
-            streak: Mutex::new(Streak { thread: 0, remaining: Some(1) }),
+            streak: Mutex::new(Streak { thread: 0, remaining: Some(1), is_withheld: false }),
             value: UnsafeCell::new(value),
         }
     }
@@ -169,7 +170,10 @@ impl<T> BiasedLock<T> {
     pub(crate) fn lock_as_user(&self) -> BiasedGuard<'_, T> {
         let thread = this_threads_flag();
         let mut guard = self.lock();
-        let Streak { thread: last, remaining: Some(remaining) } = &mut *guard.streak else { return guard };
+        let Streak { thread: last, remaining: Some(remaining), is_withheld: false } = &mut *guard.streak
+        else {
+            return guard;
+        };
         if std::mem::replace(last, thread as usize) != thread as usize && *remaining != 1 {
             *remaining = STREAK_FOR_BIAS;
         }
@@ -190,6 +194,18 @@ pub(crate) struct BiasedGuard<'a, T> {
 }
 
 impl<T> BiasedGuard<'_, T> {
+    /// Makes the lock a plain mutex for as long as that is asked.
+    pub(crate) fn withhold_bias(&mut self, is_withheld: bool) {
+        self.streak.is_withheld = is_withheld;
+        if is_withheld {
+            self.lock.owner.store(NOBODY, Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn is_bias_withheld(&self) -> bool {
+        self.streak.is_withheld
+    }
+
     /// Makes the lock a plain mutex for good.
     pub(crate) fn retire(&mut self) {
         self.streak.remaining = None;

@@ -25,8 +25,8 @@ pub(crate) struct Context {
     pub(crate) pinned_pool: Mutex<WeakPool>,
     pub(crate) host_threads: HostThreads,
     pub(crate) failure: Arc<Failure>,
-    /// Spares every wait a look at the pools until one of them has a retention.
-    pub(crate) has_retention: AtomicBool,
+    /// Spares every wait a look at the pools until one of them has a retention or is in check mode.
+    pub(crate) has_upkeep: AtomicBool,
     /// What [`raw`](crate::raw) adds to the addresses that the back end makes up.
     pub(crate) raw_offset: u64,
 }
@@ -45,7 +45,7 @@ impl Context {
             pinned_pool: Mutex::default(),
             host_threads: HostThreads::default(),
             failure: Arc::default(),
-            has_retention: AtomicBool::new(false),
+            has_upkeep: AtomicBool::new(false),
         })
     }
 
@@ -151,10 +151,13 @@ impl Context {
     }
 
     /// The host has just waited anyway, so this is when pools give back what they must not retain.
-    /// It fails if a host kernel has.
+    /// It fails if a host kernel has, or check mode has found damage.
     pub(crate) fn after_wait(&self) -> Result<()> {
-        if self.has_retention.load(Ordering::Relaxed) {
-            self.pools().iter().for_each(|pool| log_failure(pool.enforce_retention()));
+        if self.has_upkeep.load(Ordering::Relaxed) {
+            for pool in self.pools() {
+                log_failure(pool.enforce_retention());
+                pool.check_after_wait()?;
+            }
         }
         self.failure.check()
     }

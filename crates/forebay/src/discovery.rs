@@ -142,6 +142,7 @@ fn list(family: &Family) -> Result<Vec<Properties>> {
 
 fn open(family: &Family, index: usize) -> Result<Device> {
     prepare("open a device")?;
+    crate::inspect::apply_environment()?;
     let name = name(family, index);
     let mut open = OPEN.lock();
     let known = open.get(&name).and_then(Weak::upgrade);

@@ -73,6 +73,9 @@ pub enum Error {
     #[error("the host kernel {kernel} panicked, so what it wrote is not to be trusted: {message}")]
     KernelPanicked { kernel: String, message: String },
 
+    #[error(transparent)]
+    Corrupted(Box<crate::Corruption>),
+
     #[error("a kernel faulted on {device}, which can run nothing more: {detail}")]
     Faulted { device: String, detail: String },
 
@@ -121,6 +124,10 @@ pub struct OutOfMemory {
     pub limit: Option<u64>,
     /// The device's memory by the driver's count, if the pool draws on that.
     pub device_memory: Option<crate::MemoryInfo>,
+    /// The names that hold most of the pool, largest first.
+    pub holders: Vec<crate::Holder>,
+    /// Unless the pool has a limit: the device's other pools that hold most of the same memory, with their live bytes.
+    pub other_pools: Vec<(String, u64)>,
     /// The driver's refusal, if it was asked and refused.
     pub cause: Option<forebay_hal::Error>,
 }
@@ -136,6 +143,13 @@ impl fmt::Display for OutOfMemory {
         }
         if let Some(memory) = self.device_memory {
             write!(f, "; the device has {} free of {}", ByteSize(memory.free), ByteSize(memory.total))?;
+        }
+        let named = self.holders.iter().map(|held| format!("{:?} {}", held.name, ByteSize(held.live_bytes)));
+        let pools =
+            self.other_pools.iter().map(|(name, bytes)| format!("pool {name:?} {}", ByteSize(*bytes)));
+        let holders: Vec<_> = named.chain(pools).collect();
+        if !holders.is_empty() {
+            write!(f, "; the largest holders are {}", holders.join(", "))?;
         }
         self.cause.iter().try_for_each(|cause| write!(f, "; {cause}"))
     }

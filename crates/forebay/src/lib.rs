@@ -32,6 +32,7 @@ mod files;
 mod foreign;
 mod graph;
 pub mod guest;
+mod inspect;
 mod kernel;
 mod memory;
 mod mirror;
@@ -61,6 +62,9 @@ pub use forebay_hal::{
 pub use forebay_hal::{KernelInfo, Language, PRELUDE};
 pub use foreign::Uses;
 pub use graph::Graph;
+pub use inspect::{
+    Corruption, Damage, Holder, LiveBlock, Origin, PoolReport, Report, Tracking, start_trace, stop_trace,
+};
 pub use kernel::{
     Arguments, Atomic, ByValue, Constant, ErrorLog, Grid, HostArguments, Indirect, Items, Kernel,
     KernelError, KernelErrors, KernelSource, Module, Occupancy, Reporter, cache_folder,

@@ -9,7 +9,7 @@ use wgpu::BufferUsages;
 
 /// Both drivers find a buffer's memory at its first use, so a buffer that is never used costs next to nothing.
 pub enum NativeBuffers {
-    OpenCl(Stream),
+    OpenCl(Box<Stream>),
     Wgpu(Wgpu),
 }
 
@@ -17,7 +17,7 @@ impl NativeBuffers {
     /// `None` for the other back ends.
     pub fn of(device: &Device) -> Result<Option<Self>> {
         if device.name().starts_with("opencl") {
-            return Ok(Some(Self::OpenCl(device.stream()?)));
+            return Ok(Some(Self::OpenCl(device.stream()?.into())));
         }
         Ok(Wgpu::of(device)?.map(Self::Wgpu))
     }

@@ -37,6 +37,7 @@ macro_rules! ensure_fails {
 mod arenas;
 mod buffers;
 mod graphs;
+mod inspection;
 mod kernels;
 mod mirrors;
 mod ordering;
@@ -94,6 +95,7 @@ pub fn cases() -> impl Iterator<Item = Case> {
         mirrors::CASES,
         pipelines::CASES,
         timers::CASES,
+        inspection::CASES,
     ]
     .into_iter()
     .flatten()

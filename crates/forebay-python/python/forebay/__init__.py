@@ -9,6 +9,7 @@ from ._native import (
     Event,
     OutOfMemoryError,
     Pool,
+    PoolReport,
     PoolStats,
     Stream,
     __version__,
@@ -16,6 +17,9 @@ from ._native import (
     copy_batch,
     devices,
     from_dlpack,
+    report,
+    start_trace,
+    stop_trace,
 )
 
 __all__ = [
@@ -25,6 +29,7 @@ __all__ = [
     "Event",
     "OutOfMemoryError",
     "Pool",
+    "PoolReport",
     "PoolStats",
     "Stream",
     "__version__",
@@ -32,4 +37,7 @@ __all__ = [
     "copy_batch",
     "devices",
     "from_dlpack",
+    "report",
+    "start_trace",
+    "stop_trace",
 ]

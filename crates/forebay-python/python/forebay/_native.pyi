@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, final
+from typing import Any, Literal, Protocol, Self, SupportsIndex, TypeAlias, TypedDict, final
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -13,6 +13,7 @@ __all__ = [
     "Event",
     "OutOfMemoryError",
     "Pool",
+    "PoolReport",
     "PoolStats",
     "Stream",
     "__version__",
@@ -21,6 +22,9 @@ __all__ = [
     "copy_batch",
     "devices",
     "from_dlpack",
+    "report",
+    "start_trace",
+    "stop_trace",
 ]
 __version__: str
 
@@ -100,14 +104,47 @@ class Pool:
         retention: int | None = None,
         alignment: int = 256,
         plain_chunks: bool = False,
+        check: bool = False,
     ) -> Self: ...
     @property
     def name(self) -> str: ...
     limit: int | None
     def stats(self) -> PoolStats: ...
+    def report(self) -> PoolReport: ...
+    def track(self, tracking: Literal["named", "blocks", "backtraces"]) -> None: ...
+    def check(self) -> None: ...
     def reset_peaks(self) -> None: ...
     def reserve(self, nbytes: int) -> None: ...
     def trim(self) -> int: ...
+
+class _Holder(TypedDict):
+    name: str
+    blocks: int
+    live_bytes: int
+    peak_bytes: int
+    reserved_bytes: int
+
+class _LiveBlock(TypedDict):
+    name: str
+    address: int
+    nbytes: int
+
+@final
+class PoolReport:
+    @property
+    def device(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def stats(self) -> PoolStats: ...
+    @property
+    def holders(self) -> list[_Holder]: ...
+    @property
+    def blocks(self) -> list[_LiveBlock]: ...
+
+def report() -> list[PoolReport]: ...
+def start_trace(path: str | Path) -> Path: ...
+def stop_trace() -> None: ...
 
 @final
 class PoolStats:
@@ -132,6 +169,7 @@ class PoolStats:
 
 @final
 class Buffer:
+    name: str
     @property
     def shape(self) -> tuple[int, ...]: ...
     @property

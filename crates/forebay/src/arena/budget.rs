@@ -89,7 +89,7 @@ impl Arena {
         stream.driver().require_same(OPERATION, pool.driver())?;
         let alignment = pool.shard(&stream.timeline).alignment;
         let budget = budget - budget % alignment;
-        let mut memory = pool.alloc::<u8>(stream, budget as usize)?.into_block();
+        let mut memory = pool.alloc::<u8>(stream, budget as usize)?.named("arena").into_block();
         let (free, mut stamps) = (memory.address.0..memory.address.0 + budget, Stamps::default());
         let mut state = State { free: free.clone(), least_free: budget, ..State::default() };
         memory.move_stamps_to(&mut stamps);

@@ -83,10 +83,10 @@ impl Streams {
 
     /// The number of the capture that the stream is part of.
     pub(super) fn capture_of(&self, stream: &Stream) -> Result<Option<u64>> {
-        // SAFETY: the caller has just been given the handle. The null stream cannot capture.
         if stream.handle.0 == 0 {
             Ok(None)
         } else {
+            // SAFETY: the caller has just been given the handle. The null stream cannot capture.
             self.call(|sharing| unsafe { sharing.capture(stream.handle) })
         }
     }

@@ -2,6 +2,7 @@
 
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use forebay_hal::Address;
 use forebay_heap::BlockId;
@@ -11,7 +12,7 @@ use super::Home;
 use super::loan::Loan;
 use crate::Result;
 use crate::order::{Access, OtherUses, Stamps, Usage};
-use crate::pool::{Placed, Shard};
+use crate::pool::{LISTED, Placed, Shard};
 use crate::slots::Slot;
 
 /// The id of a block whose home is a [`Loan`]. No heap gives out this one.
@@ -129,6 +130,28 @@ impl Block {
         self.home
             .filter(|_| self.id != ON_LOAN && self.id != IN_SCOPE)
             .map(|home| unsafe { home.cast().as_ref() })
+    }
+
+    /// Only a pool's blocks that have bytes keep a name.
+    pub(crate) fn set_name(&mut self, name: &str) {
+        self.list_as(name);
+        self.mark_listed();
+    }
+
+    /// [`mark_listed`](Self::mark_listed) must follow before it is dropped.
+    pub(crate) fn list_as(&self, name: &str) {
+        if let Some(shard) = self.shard().filter(|_| self.bytes > 0) {
+            shard.inspector.set_name(self.address, self.bytes, name);
+        }
+    }
+
+    pub(crate) fn mark_listed(&mut self) {
+        // The ids of blocks that are no pool's have that bit already.
+        self.id.0 |= LISTED;
+    }
+
+    pub(crate) fn name(&self) -> Option<Arc<str>> {
+        self.shard().filter(|_| self.id.0 & LISTED != 0 && self.bytes > 0)?.inspector.name_of(self.address)
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
+use std::sync::Arc;
 
 use super::{AsView, AsViewMut, Block, View, ViewMut};
 use crate::pool::Shard;
@@ -49,6 +50,29 @@ impl<T: Pod> Buffer<T> {
     /// Who can address it. `None` for a default buffer.
     pub fn kind(&self) -> Option<MemoryKind> {
         self.block.home().map(|home| home.kind)
+    }
+
+    /// Names it for [reports](crate::Report), traces and errors. Only a pool's buffer that is not empty keeps a name.
+    pub fn set_name(&mut self, name: &str) {
+        self.block.set_name(name);
+    }
+
+    /// The same, in passing.
+    pub fn named(mut self, name: &str) -> Self {
+        self.set_name(name);
+        self
+    }
+
+    /// Its name, if it has one.
+    pub fn name(&self) -> Option<Arc<str>> {
+        self.block.name()
+    }
+
+    /// Drops it for `heir`, which takes its name.
+    pub(crate) fn replace_with(&mut self, heir: Self) {
+        let name = self.name();
+        *self = heir;
+        name.iter().for_each(|name| self.set_name(name));
     }
 
     /// The number of elements.

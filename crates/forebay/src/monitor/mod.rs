@@ -40,10 +40,7 @@ impl Monitor {
             spans: Mutex::default(),
         };
         monitor.set(RANGES, nvtx::is_attached());
-        monitor.set(
-            DEBUG,
-            std::env::var_os("FOREBAY_DEBUG").is_some_and(|value| !value.is_empty() && value != "0"),
-        );
+        monitor.set(DEBUG, crate::inspect::is_set("FOREBAY_DEBUG"));
         monitor
     }
 

@@ -172,6 +172,17 @@ impl Timeline {
         self.record_on(self.usable(&state)?, &mut state, timed, false)
     }
 
+    /// Queues work from outside any [`Stream`](crate::Stream), if the stream can be used now.
+    pub(crate) fn queue(
+        &self,
+        operation: &'static str,
+        call: impl FnOnce(&dyn forebay_hal::Backend, StreamHandle) -> forebay_hal::Result<()>,
+    ) -> Result<Stamp> {
+        let state = self.state.lock();
+        let stream = self.usable(&state)?;
+        self.driver.call(operation, |backend| call(backend, stream)).map(|()| self.stamp(self.tick()))
+    }
+
     /// Learns what has completed, without blocking.
     pub(crate) fn poll(&self) -> Result<()> {
         if !self.may_be_busy() {

@@ -1,6 +1,6 @@
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 
@@ -11,6 +11,7 @@ use super::stats::Counters;
 use super::{Extents, PoolOptions, Shard};
 use crate::context::Context;
 use crate::driver::log_failure;
+use crate::inspect::Inspector;
 use crate::memory::Origin;
 use crate::order::Timeline;
 use crate::raw::SpaceKind;
@@ -26,6 +27,9 @@ pub(crate) struct PoolCore {
     pub(crate) space: SpaceKind,
     pub(crate) extents: Arc<Extents>,
     pub(crate) context: Arc<Context>,
+    pub(crate) inspector: Arc<Inspector>,
+    /// Whether it has reported its leaks.
+    pub(super) is_closed: AtomicBool,
     pub(super) supply: Arc<Supply>,
     pub(super) sizes: Sizes,
     /// `u64::MAX` stands for none in both.
@@ -56,6 +60,8 @@ impl PoolCore {
         Self {
             name: options.name.clone(),
             space,
+            inspector: Arc::new(Inspector::new(&context.driver, options, supply.kind, sizes.alignment)),
+            is_closed: AtomicBool::new(false),
             extents,
             sizes,
             limit: AtomicU64::new(options.limit.unwrap_or(u64::MAX)),
@@ -72,7 +78,11 @@ impl PoolCore {
 
     #[cold]
     pub(super) fn add_shard(self: &Arc<Self>, timeline: &Arc<Timeline>) -> &Arc<Shard> {
-        self.shards.get_or_init(timeline.slot, || Arc::new(Shard::new(self, Arc::clone(timeline))))
+        let shard =
+            self.shards.get_or_init(timeline.slot, || Arc::new(Shard::new(self, Arc::clone(timeline))));
+        // A watch that began meanwhile did not find it.
+        shard.refresh_watch();
+        shard
     }
 
     pub(super) fn limit(&self) -> Option<u64> {
@@ -112,6 +122,7 @@ impl PoolCore {
     pub(super) fn orphan(self: Arc<Self>) {
         self.replace_hook(None);
         self.shards.iter().for_each(|shard| shard.keep_alive_while_in_use(&self));
+        self.report_leaks();
     }
 }
 

@@ -7,7 +7,7 @@ use crate::context::Context;
 use crate::driver::Driver;
 use crate::order::Timeline;
 use crate::space::Supply;
-use crate::{Buffer, Device, Error, MemoryKind, OutOfMemory, Pod, Result, Stream};
+use crate::{Buffer, Device, Error, MemoryKind, OutOfMemory, Pod, PoolReport, Result, Stream, Tracking};
 
 /// Memory of one [`Space`](crate::Space) that buffers are allocated from and return to. Clones are the same pool.
 ///
@@ -56,6 +56,8 @@ impl Pool {
     fn over(context: &Arc<Context>, supply: Supply, options: &PoolOptions) -> Self {
         let core = Arc::new(PoolCore::new(Arc::clone(context), supply, options));
         context.add_pool(&core);
+        context.has_upkeep.fetch_or(core.inspector.checker.is_some(), Relaxed);
+        crate::inspect::add_pool(&core);
         Self(Arc::new(Handle(Some(core))))
     }
 
@@ -86,7 +88,33 @@ impl Pool {
         self.core().stats()
     }
 
-    /// Lowers both peaks to their present values.
+    /// Who holds its memory.
+    pub fn report(&self) -> PoolReport {
+        self.core().report()
+    }
+
+    /// Changes which blocks it lists from now on.
+    pub fn set_tracking(&self, tracking: Tracking) -> Result<()> {
+        self.driver().permit("track a pool's blocks")?;
+        self.core().inspector.set_tracking(tracking);
+        self.core().refresh_watch();
+        Ok(())
+    }
+
+    /// Sets what to call if blocks are still live when its last handle and stream are gone, or at exit. Without a
+    /// hook, a pool that tracks all blocks logs the report.
+    pub fn set_leak_hook(&self, hook: impl FnOnce(&PoolReport) + Send + 'static) {
+        // The old hook may own buffers, so it is dropped after the lock.
+        let old = self.core().inspector.leak_hook.lock().replace(Box::new(hook));
+        drop(old);
+    }
+
+    /// In [check mode](PoolOptions::check), waits for the device and examines every guard and all freed memory.
+    pub fn check(&self) -> Result<()> {
+        self.core().check()
+    }
+
+    /// Lowers its peaks to their present values.
     pub fn reset_peaks(&self) {
         self.core().reset_peaks();
     }
@@ -127,7 +155,7 @@ impl Pool {
     /// See [`PoolOptions::retention`].
     pub fn set_retention(&self, retention: Option<u64>) {
         self.core().retention.store(retention.unwrap_or(u64::MAX), Relaxed);
-        self.core().context.has_retention.fetch_or(retention.is_some(), Relaxed);
+        self.core().context.has_upkeep.fetch_or(retention.is_some(), Relaxed);
     }
 
     /// Sets what to call when an allocation is about to fail, in place of any earlier hook.

@@ -1,6 +1,7 @@
 //! Finding memory for a request that its shard's heap could not serve.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use forebay_hal::ErrorKind;
@@ -20,6 +21,7 @@ use crate::order::{Reach, Stamp, Stamps};
 use crate::{Error, MemoryKind, OutOfMemory, Result};
 
 const MOST_FRUITLESS_HOOK_CALLS: u32 = 8;
+const MOST_HOLDERS: usize = 5;
 /// Keeps the cost of a miss independent of how fragmented the heaps are, until the last round.
 const MOST_SURVEYED_RUNS: usize = 1024;
 
@@ -85,22 +87,28 @@ impl PoolCore {
             return Ok(None);
         }
         let mut placed = self.place(request)?;
-        // Idle pages have all been offered already. Giving them back helps only to make room for a chunk.
+        // Idle pages have all been offered already. Giving them back helps only to make room for a chunk,
+        // or to end a quarantine.
         let is_all_pages = self.sizes.moves_pages && self.ceiling().is_multiple_of(self.sizes.grain);
-        if placed.is_none() && (!is_all_pages || self.books.lock().backing.has_chunks()) {
+        let may_trim_help = || self.inspector.checker.is_some() || self.books.lock().backing.has_chunks();
+        if placed.is_none() && (!is_all_pages || may_trim_help()) {
             self.trim_to(0)?;
             placed = self.place(request)?;
         }
         if placed.is_none() && request.refusal.is_some() {
-            let is_device = |pool: &PoolCore| {
-                pool.supply.kind == MemoryKind::Device && !pool.context.driver.properties.shares_host_memory
-            };
-            let competes = |pool: &PoolCore| !std::ptr::eq(pool, self) && is_device(pool) == is_device(self);
-            let siblings = self.context.pools().into_iter().filter(|pool| competes(pool));
-            siblings.for_each(|pool| log_failure(pool.trim_to(0).map(drop)));
+            self.rivals().for_each(|pool| log_failure(pool.trim_to(0).map(drop)));
             placed = self.place(request)?;
         }
         Ok(placed)
+    }
+
+    /// The device's other pools that draw on the same memory.
+    fn rivals(&self) -> impl Iterator<Item = Arc<PoolCore>> {
+        let is_device = |pool: &PoolCore| {
+            pool.supply.kind == MemoryKind::Device && !pool.context.driver.properties.shares_host_memory
+        };
+        let competes = move |pool: &PoolCore| !std::ptr::eq(pool, self) && is_device(pool) == is_device(self);
+        self.context.pools().into_iter().filter(move |pool| competes(pool))
     }
 
     fn place(&self, request: &mut Request<'_>) -> Result<Option<Placed>> {
@@ -297,7 +305,14 @@ impl PoolCore {
     fn out_of_memory(&self, asked: u64, cause: Option<forebay_hal::Error>) -> OutOfMemory {
         let driver = &self.context.driver;
         let read_memory = || driver.call("read the free memory", |backend| backend.memory_info()).ok();
+        let holders = self.inspector.holders().into_iter().filter(|holder| holder.live_bytes > 0);
+        let rivals = self.rivals().filter(|pool| self.limit().is_none() && pool.live() > 0);
+        let mut other_pools: Vec<_> = rivals.map(|pool| (pool.name.clone(), pool.live())).collect();
+        other_pools.sort_by_key(|&(_, live)| std::cmp::Reverse(live));
+        other_pools.truncate(MOST_HOLDERS);
         OutOfMemory {
+            holders: holders.take(MOST_HOLDERS).collect(),
+            other_pools,
             device: driver.name.clone(),
             pool: self.name.clone(),
             asked,

@@ -18,6 +18,7 @@ mod release;
 mod shard;
 mod stats;
 mod survey;
+mod watched;
 mod windows;
 mod young;
 
@@ -28,3 +29,4 @@ pub(crate) use handle::WeakPool;
 pub use options::PoolOptions;
 pub(crate) use shard::{Placed, Shard};
 pub use stats::PoolStats;
+pub(crate) use watched::LISTED;

@@ -1,4 +1,4 @@
-use crate::{Coherence, Error, Result, Space};
+use crate::{Coherence, Error, Result, Space, Tracking};
 
 /// The least alignment, which keeps vector loads and every primitive type aligned.
 pub(super) const LEAST_ALIGNMENT: u64 = 16;
@@ -25,6 +25,10 @@ pub struct PoolOptions {
     /// Takes ordinary driver allocations and moves no pages. That wastes more memory, but exporting
     /// buffers and some RDMA libraries need it. Only the device's own space ever moves pages.
     pub plain_chunks: bool,
+    /// Which live blocks it lists. `FOREBAY_TRACK` raises that for every pool.
+    pub tracking: Tracking,
+    /// Check mode, which finds overruns and writes after free. `FOREBAY_CHECK=1` sets it for every pool.
+    pub check: bool,
 }
 
 impl Default for PoolOptions {
@@ -38,6 +42,8 @@ impl Default for PoolOptions {
             reserve: 0,
             retention: None,
             plain_chunks: false,
+            tracking: Tracking::default(),
+            check: false,
         }
     }
 }

@@ -15,6 +15,7 @@ impl PoolCore {
     /// Releases until the pool holds at most `keep`, and waits for work if that is what it takes.
     pub(super) fn trim_to(&self, keep: u64) -> Result<u64> {
         self.context.driver.permit("trim a pool")?;
+        self.end_quarantine()?;
         let released = self.release_completed(keep)?;
         if self.counters.reserved() <= keep {
             return Ok(released);

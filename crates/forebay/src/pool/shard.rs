@@ -7,11 +7,12 @@ use std::sync::{Arc, Weak};
 
 use forebay_heap::{BlockId, CachedHeap};
 
-use super::PoolCore;
 use super::young::YoungBlocks;
+use super::{LISTED, PoolCore};
 use crate::biased::{BiasedGuard, BiasedLock};
+use crate::inspect::Inspector;
 use crate::memory::{Block, Home};
-use crate::order::{OtherUses, Stamps, Timeline};
+use crate::order::{OtherUses, Stamp, Stamps, Timeline};
 use crate::{Error, Result};
 
 /// The id of a block that lies in a window or is empty. No heap gives out this one.
@@ -33,6 +34,7 @@ pub(crate) struct Shard {
     pub(super) state: BiasedLock<ShardState>,
     /// The thread of the last miss. Zero until the shard has had any memory.
     pub(super) thread: AtomicUsize,
+    pub(crate) inspector: Arc<Inspector>,
     pool: Weak<PoolCore>,
 }
 
@@ -58,6 +60,24 @@ pub(super) struct Parked {
     pub(super) stamps: Stamps,
 }
 
+impl ShardState {
+    /// Takes back a block whose work `own` and `elsewhere` cover.
+    pub(super) fn take_back(
+        &mut self,
+        id: BlockId,
+        start: u64,
+        bytes: u64,
+        own: Stamp,
+        mut elsewhere: Stamps,
+    ) {
+        if elsewhere.is_empty() && id != IN_WINDOW {
+            return self.heap.free(id, bytes, own.count);
+        }
+        elsewhere.add(own);
+        self.parked.push(Parked { id, start, bytes, stamps: elsewhere });
+    }
+}
+
 impl std::ops::Deref for Shard {
     type Target = Home;
 
@@ -69,7 +89,7 @@ impl std::ops::Deref for Shard {
 
 impl Shard {
     pub(super) fn new(pool: &Arc<PoolCore>, timeline: Arc<Timeline>) -> Self {
-        Self {
+        let shard = Self {
             home: Home {
                 timeline,
                 context: Arc::clone(&pool.context),
@@ -89,8 +109,11 @@ impl Shard {
                 keep_alive: None,
             }),
             thread: AtomicUsize::new(0),
+            inspector: Arc::clone(&pool.inspector),
             pool: Arc::downgrade(pool),
-        }
+        };
+        shard.refresh_watch();
+        shard
     }
 
     #[inline(always)]
@@ -165,13 +188,23 @@ impl Shard {
     #[cold]
     fn take_slowly(&self, bytes: u64) -> Result<Placed> {
         self.timeline.driver.permit("allocate")?;
-        if bytes == 0 {
-            self.state.lock_as_user().empty_blocks += 1;
+        let mut state = self.state.lock_as_user();
+        let placed = if bytes == 0 {
+            state.empty_blocks += 1;
             return Ok(Placed { id: IN_WINDOW, start: 0, count: 0 });
-        }
-        let placed = self.take_from(&mut self.state.lock_as_user(), bytes);
-        let miss = || self.pool().miss(self, bytes);
-        placed.map_or_else(miss, Ok).inspect(|_| self.check_quota())
+        } else if state.is_bias_withheld() {
+            drop(state);
+            self.take_watched(bytes)
+        } else {
+            self.take_or_miss(state, bytes)
+        };
+        placed.inspect(|_| self.check_quota())
+    }
+
+    pub(super) fn take_or_miss(&self, mut state: BiasedGuard<'_, ShardState>, bytes: u64) -> Result<Placed> {
+        let placed = self.take_from(&mut state, bytes);
+        drop(state);
+        placed.map_or_else(|| self.pool().miss(self, bytes), Ok)
     }
 
     #[inline(always)]
@@ -201,7 +234,7 @@ impl Shard {
         used: u64,
         others: OtherUses,
     ) {
-        if id != IN_WINDOW && others.is_empty() {
+        if (IN_WINDOW.0 + 1..LISTED).contains(&id.0) && others.is_empty() {
             // SAFETY: the live block keeps the shard alive. So does a bias, which ends when the pool's last
             // handle goes, and only after this closure has returned.
             let this = unsafe { shard.as_ref() };
@@ -247,7 +280,9 @@ impl Shard {
         else {
             return;
         };
-        let (count, mut stamps) = this.final_stamps(used, &others);
+        let (count, stamps) = this.final_stamps(used, &others);
+        let is_held = bytes > 0 && this.note_free(id, start, bytes, count, &stamps);
+        let id = BlockId(id.0 & !LISTED);
 
         // Settling a window's block at once makes later placement depend on the live blocks alone, so
         // that a load that repeats finds its windows again. A drop must not wait for the books, though.
@@ -255,11 +290,8 @@ impl Shard {
         let mut state = this.state.lock_as_user();
         if bytes == 0 {
             state.empty_blocks -= 1;
-        } else if stamps.is_empty() && id != IN_WINDOW {
-            state.heap.free(id, bytes, count);
-        } else {
-            stamps.add(this.timeline.stamp(count));
-            state.parked.push(Parked { id, start, bytes, stamps });
+        } else if !is_held {
+            state.take_back(id, start, bytes, this.timeline.stamp(count), stamps);
         }
         if let Some(mut books) = pool.as_ref().and_then(|pool| pool.books.try_lock()) {
             books.settle(&this.context, this.timeline.slot, &mut state);

@@ -87,6 +87,7 @@ impl PoolCore {
     pub(super) fn reset_peaks(&self) {
         self.counters.peak_reserved.store(self.counters.reserved(), Relaxed);
         self.counters.peak_live.store(self.live(), Relaxed);
+        self.inspector.reset_peaks();
         self.shards.iter().for_each(|shard| shard.quota.store(0, Relaxed));
     }
 

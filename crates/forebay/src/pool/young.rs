@@ -7,12 +7,12 @@ use forebay_heap::BlockId;
 use hashbrown::HashTable;
 
 use super::shard::{IN_WINDOW, ShardState};
-use super::{Placed, PoolCore, Shard};
+use super::{LISTED, Placed, PoolCore, Shard};
 use crate::biased::thread_number;
 use crate::memory::Block;
 
 /// Only ids, so that many fit in the cache. The heap has each block's start, and its size as a note. Blocks of 4 GiB or
-/// more, and those in windows, are never young.
+/// more, those in windows and those that are listed are never young.
 #[derive(Default)]
 pub(super) struct YoungBlocks(HashTable<BlockId>);
 
@@ -60,7 +60,7 @@ impl Shard {
 
     /// Takes over a block that this shard has just placed, unless it cannot be young.
     pub(crate) fn keep_young(&self, placed: Placed, bytes: u64) -> bool {
-        let short = u32::try_from(bytes).ok().filter(|_| placed.id != IN_WINDOW);
+        let short = u32::try_from(bytes).ok().filter(|_| placed.id != IN_WINDOW && placed.id.0 < LISTED);
         short.map(|bytes| self.lock().add_young(placed, bytes)).is_some()
     }
 

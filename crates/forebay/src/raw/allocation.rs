@@ -187,8 +187,8 @@ fn replace(
     let kept = new.len().min(old.block().bytes as usize);
     stream.copy(&mut new.slice_mut(..kept)?, &Memory::of(Arc::clone(&old), address, kept as u64)?)?;
     let new = adopt(new)?;
-    if let Some(entry) = index::find_known(new, |_| true) {
-        entry.name.lock().clone_from(&old.name.lock());
+    if let Some((entry, name)) = index::find_known(new, |_| true).zip(old.name()) {
+        entry.set_name(&name);
     }
     release(&old, stream).map(|()| new)
 }

@@ -20,7 +20,8 @@ pub(super) struct Entry {
     pub(super) pool: Weak<PoolCore>,
     /// Whether it may lie inside another raw allocation, as lent memory and the parts of an arena may.
     pub(super) is_inner: bool,
-    pub(super) name: Mutex<String>,
+    /// `None` until it has been given one.
+    name: Mutex<Option<Arc<str>>>,
     /// The streams whose work at the time of the free may use it.
     users: Mutex<SmallVec<[Slot; 4]>>,
 }
@@ -35,6 +36,14 @@ enum Holding {
 unsafe impl Send for Holding {}
 // SAFETY: as above.
 unsafe impl Sync for Holding {}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        if let (Holding::Owned(block), Some(_)) = (&mut self.block, self.name.get_mut()) {
+            block.mark_listed();
+        }
+    }
+}
 
 impl Entry {
     /// The block is not empty.
@@ -54,6 +63,7 @@ impl Entry {
         let mut entry = Self { base, block, pool: weak, is_inner: false, name, users };
         let offset = if entry.home().is_on_host() { 0 } else { entry.home().context.raw_offset };
         entry.base = Address(entry.block().address.0.wrapping_add(offset));
+        *entry.name.get_mut() = entry.block().name();
         entry.is_inner =
             entry.block().shard().is_none() || pool.is_some_and(|pool| pool.space == SpaceKind::Lent);
         Arc::new(entry)
@@ -70,6 +80,16 @@ impl Entry {
 
     pub(super) fn home(&self) -> &Home {
         self.block().home().expect("a block with bytes has a home")
+    }
+
+    pub(super) fn name(&self) -> Option<Arc<str>> {
+        self.name.lock().clone()
+    }
+
+    pub(super) fn set_name(&self, name: &str) {
+        let mut known = self.name.lock();
+        self.block().list_as(name);
+        *known = Some(name.into());
     }
 
     pub(super) fn is_borrowed(&self) -> bool {

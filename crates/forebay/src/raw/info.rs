@@ -54,11 +54,11 @@ pub struct Description {
 /// Describes the allocation that holds `address`.
 pub fn describe(address: Address) -> Result<Description> {
     let entry = index::get("describe", address)?;
-    let (home, pool, name) = (entry.home(), entry.pool.upgrade(), entry.name.lock().clone());
+    let (home, pool, name) = (entry.home(), entry.pool.upgrade(), entry.name());
     Ok(Description {
         base: entry.base,
         bytes: entry.block().bytes,
-        name,
+        name: name.as_deref().unwrap_or_default().to_owned(),
         space: pool.as_ref().map_or(SpaceKind::Lent, |pool| pool.space),
         pool: pool.map(|pool| pool.name.clone()),
         kind: home.kind,
@@ -69,7 +69,7 @@ pub fn describe(address: Address) -> Result<Description> {
 /// Names the allocation that holds `address`. The empty allocation, zero, keeps no name.
 pub fn set_name(address: Address, name: &str) -> Result<()> {
     if address.0 != 0 {
-        name.clone_into(&mut index::get("name", address)?.name.lock());
+        index::get("name", address)?.set_name(name);
     }
     Ok(())
 }

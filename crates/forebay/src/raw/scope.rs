@@ -40,7 +40,7 @@ impl Loans<'_> {
         }
         // SAFETY: the scope outlives the loans, whose drop outlasts the entry.
         let entry = unsafe { Entry::borrowing(block, self.scope.pool().core()) };
-        name.clone_into(&mut entry.name.lock());
+        entry.set_name(name);
         entry.add_user("allocate", stream)?;
         index::insert(&entry).inspect(|_| self.entries.borrow_mut().push(entry))
     }

@@ -13,7 +13,7 @@ impl Stream {
                 (Buffer::allocate(self.shard_of("resize", buffer)?, len)?, len.min(buffer.len()));
             self.copy(&mut resized.slice_mut(..kept)?, &buffer.slice(..kept)?)?;
             self.fill(&mut resized.slice_mut(kept..)?, value)?;
-            *buffer = resized;
+            buffer.replace_with(resized);
         }
         Ok(())
     }
@@ -22,9 +22,11 @@ impl Stream {
     /// is still no room for the new, the buffer is left empty.
     pub fn reallocate<T: Pod>(&self, buffer: &mut Buffer<T>, len: usize) -> Result<()> {
         Buffer::<T>::checked_bytes(len)?;
+        let name = buffer.name();
         for len in [0, len] {
             *buffer = Buffer::allocate(self.shard_of("reallocate", buffer)?, len)?;
         }
+        name.iter().for_each(|name| buffer.set_name(name));
         Ok(())
     }
 
@@ -33,7 +35,7 @@ impl Stream {
         self.permit_now("move a buffer")?;
         let mut moved = self.alloc_on_any_device(pool, buffer.len())?;
         self.copy(&mut moved, buffer)?;
-        *buffer = moved;
+        buffer.replace_with(moved);
         Ok(())
     }
 
