@@ -35,7 +35,8 @@ fn a_refusal_by_the_driver_is_reported_in_its_words_and_holds_no_more_memory() {
     assert_eq!(
         message,
         "out of memory on sim: asked for 20.0 KiB (20480 bytes); pool \"default\" has 0 B live and 0 B idle; \
-         the device has 16.0 KiB free of 256.0 KiB; create_page: out of memory"
+         the device has 16.0 KiB free of 256.0 KiB; the largest holders are pool \"unnamed\" 240.0 KiB; \
+         create_page: out of memory"
     );
     assert_eq!(sim.bytes_held(), 60 * PAGE as u64);
 }

@@ -16,6 +16,7 @@ use crate::errors::detached;
 use crate::operand::{End, Operand, import_cuda_array};
 use crate::placement::{Extents, Placement};
 use crate::pool::Pool;
+use crate::results::new_result;
 use crate::storage::{Array, Storage};
 use crate::stream::{Queue, Stream};
 
@@ -55,6 +56,19 @@ pub(crate) fn new_array<'py>(
         );
         Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked())
     }
+}
+
+/// An array in C order over the memory at `address`, which `owner` keeps.
+pub(crate) fn array_over<'py>(
+    dtype: Bound<'py, PyArrayDescr>,
+    shape: &[usize],
+    address: u64,
+    owner: Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyUntypedArray>> {
+    let array = new_array(dtype, shape, Some(address))?;
+    // SAFETY: the array is new, and takes the reference. It has no base yet, so this cannot fail.
+    unsafe { PY_ARRAY_API.PyArray_SetBaseObject(array.py(), array.as_ptr().cast(), owner.into_ptr()) };
+    Ok(array)
 }
 
 impl Buffer {
@@ -115,22 +129,12 @@ impl Buffer {
     pub(crate) fn into_array(self, py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
         let Array { storage, placement, element } = &self.0;
         storage.share_with_anyone(py)?;
-        let array = new_array(
-            element.numpy(py)?,
-            &placement.shape,
-            (placement.bytes() > 0).then_some(placement.address),
-        )?;
-        if placement.bytes() > 0 {
-            // SAFETY: the array is new, and takes the reference. It has no base yet, so this cannot fail.
-            unsafe {
-                PY_ARRAY_API.PyArray_SetBaseObject(
-                    py,
-                    array.as_ptr().cast(),
-                    Bound::new(py, self)?.into_ptr(),
-                )
-            };
+        let (dtype, Placement { shape, address, .. }) = (element.numpy(py)?, placement.clone());
+        match placement.bytes() {
+            0 => new_array(dtype, &shape, None),
+            _ => array_over(dtype, &shape, address, Bound::new(py, self)?.into_any()),
         }
-        Ok(array.into_any())
+        .map(Bound::into_any)
     }
 }
 
@@ -207,7 +211,7 @@ impl Buffer {
 
     /// Waits for its elements, and returns them as a new array.
     fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyUntypedArray>> {
-        let array = new_array(self.dtype(py)?, &self.0.placement.shape, None)?;
+        let array = new_result(&self.0.storage.queue, self.dtype(py)?, &self.0.placement)?;
         copy_between(py, &self.0.storage.queue, &End::of_numpy(array.clone())?, &End::of(py, &self.0))
             .map(|()| array)
     }

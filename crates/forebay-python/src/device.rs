@@ -9,11 +9,13 @@ use pyo3::prelude::*;
 use crate::buffer::{Buffer, Shape};
 use crate::errors::detached;
 use crate::pool::Pool;
+use crate::results;
 use crate::stream::{Queue, Stream};
 
 pub(crate) struct Opened {
     pub(crate) device: forebay::Device,
     pub(crate) guests: Arc<Guests>,
+    pub(crate) results: forebay::Pool,
     stream: Arc<forebay::Stream>,
 }
 
@@ -32,9 +34,11 @@ impl Opened {
             return Ok(known);
         }
         let device = name.map_or_else(forebay::Device::best, forebay::Device::open)?;
-        let (stream, mut all) = (Arc::new(device.stream()?), ALL.lock());
+        let (stream, results, mut all) =
+            (Arc::new(device.stream()?), results::new_pool(&device)?, ALL.lock());
         Ok(find(&all, device.name()).unwrap_or_else(|| {
-            let opened = &*Box::leak(Box::new(Self { guests: Guests::new(&device), stream, device }));
+            let opened =
+                &*Box::leak(Box::new(Self { guests: Guests::new(&device), results, stream, device }));
             all.push((process, opened));
             opened
         }))

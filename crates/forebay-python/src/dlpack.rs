@@ -150,13 +150,22 @@ pub(crate) fn import(producer: &Bound<'_, PyAny>, queue: &Queue, is_on_device: b
 
 fn take<M: Managed>(capsule: &Bound<'_, PyCapsule>, queue: &Queue, is_on_device: bool) -> PyResult<Array> {
     let (py, managed) = (capsule.py(), capsule.pointer_checked(Some(M::NAMES[0]))?.cast::<M>());
+    // SAFETY: the capsule's name vouches for the structure, and its new name leaves the deleter to Forebay.
+    unsafe { pyo3::ffi::PyCapsule_SetName(capsule.as_ptr(), M::NAMES[1].as_ptr()) };
+    adopt(py, Owned(managed), queue, is_on_device)
+}
+
+pub(crate) fn adopt<M: Managed>(
+    py: Python<'_>,
+    owner: Owned<M>,
+    queue: &Queue,
+    is_on_device: bool,
+) -> PyResult<Array> {
     let malformed =
         || PyBufferError::new_err("the DLPack tensor is malformed, or of a newer version than Forebay knows");
-    // SAFETY: the capsule's name vouches for the structure, and its new name leaves the deleter to Forebay.
+    // SAFETY: the tensor is its producer's promise, and lives as long as `owner`.
     unsafe {
-        pyo3::ffi::PyCapsule_SetName(capsule.as_ptr(), M::NAMES[1].as_ptr());
-        let owner = Owned(managed);
-        let (tensor, flags) = managed.as_ref().contents().ok_or_else(malformed)?;
+        let (tensor, flags) = owner.0.as_ref().contents().ok_or_else(malformed)?;
         let rank = usize::try_from(tensor.ndim)
             .ok()
             .filter(|&rank| rank == 0 || !tensor.shape.is_null())
@@ -170,8 +179,9 @@ fn take<M: Managed>(capsule: &Bound<'_, PyCapsule>, queue: &Queue, is_on_device:
             .ok_or_else(malformed)?;
         let mut placement = Placement::packed(&shape, element.bytes)?;
         if !tensor.strides.is_null() {
+            // CuPy divides a negative stride as an unsigned number, which wrapping undoes.
             placement.strides = numbers(tensor.strides)
-                .map(|stride| (stride as isize).saturating_mul(element.bytes as isize))
+                .map(|stride| (stride as isize).wrapping_mul(element.bytes as isize))
                 .collect();
         }
         placement.address = tensor.data.checked_add(tensor.byte_offset).ok_or_else(malformed)?;

@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 use crate::buffer::Buffer;
 use crate::device::Opened;
 use crate::dlpack;
+use crate::dlpack_exchange::import_finished;
 use crate::element::Element;
 use crate::errors::detached;
 use crate::placement::Placement;
@@ -92,6 +93,8 @@ impl<'py> Operand<'py> {
             Some(Self::Known(End::of(py, &buffer.get().0)))
         } else if let Ok(array) = object.cast::<PyUntypedArray>() {
             Some(Self::Known(End::of_numpy(array.clone())?))
+        } else if let Some(array) = import_finished(object)? {
+            Some(Self::Known(End::of(py, &array)))
         } else if object.hasattr(intern!(py, "__dlpack__"))? {
             let name = dlpack::device_of(object)?;
             Some(Self::Dlpack(

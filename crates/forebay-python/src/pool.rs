@@ -149,7 +149,10 @@ impl Pool {
     /// Waits for the work on freed memory, gives all idle memory back to the driver, and returns its bytes.
     fn trim(&self, py: Python<'_>) -> PyResult<u64> {
         detached(py, || {
-            if self.pool == *self.opened.device.pool() { self.opened.guests.trim() } else { self.pool.trim() }
+            if self.pool != *self.opened.device.pool() {
+                return self.pool.trim();
+            }
+            self.opened.results.trim().and_then(|_| self.opened.guests.trim())
         })
     }
 

@@ -131,3 +131,13 @@ def test_pinned_arrays_and_their_views_are_ready_when_a_copy_returns(device):
     del row
     gc.collect()
     assert device.pinned_pool.stats().live_bytes == before and device.pinned(0).shape == (0,)
+
+
+def test_large_results_recycle_memory_but_never_a_live_arrays(device):
+    ones, twos = (device.upload(np.full((5 << 20, 2), value, np.float32)) for value in [1, 2])
+    view, second = ones.numpy()[::2], twos.numpy()
+    address = second.ctypes.data
+    del second
+    third = twos.numpy()
+    third += 1
+    assert third.ctypes.data == address and (view == 1).all() and (third == 3).all()

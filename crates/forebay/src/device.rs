@@ -7,7 +7,7 @@ use forebay_hal::Backend;
 use crate::context::Context;
 use crate::driver::Driver;
 use crate::order::wait_within;
-use crate::{MemoryInfo, NativeStream, Pool, Properties, Result, Stream, StreamOptions};
+use crate::{Error, MemoryInfo, NativeStream, Pool, Properties, Result, Stream, StreamOptions};
 
 /// An open GPU, or the host. Clones, and later opens of the same name, are the same device.
 ///
@@ -84,6 +84,24 @@ impl Device {
     pub unsafe fn adopt_stream(&self, native: NativeStream) -> Result<Stream> {
         // SAFETY: the caller's promise.
         unsafe { Stream::adopt(self, native) }
+    }
+
+    /// Waits for the work on a stream of other code's, without adopting it.
+    ///
+    /// # Safety
+    /// As [`adopt_stream`](Self::adopt_stream), until the call returns.
+    pub unsafe fn synchronize_native(&self, native: NativeStream) -> Result<()> {
+        const OPERATION: &str = "wait for a stream";
+        // SAFETY: the caller's promise.
+        let is_capturing = self.context.driver.call(OPERATION, |backend| unsafe {
+            let stream = backend.adopt_stream(native)?;
+            let wait = |is_capturing| {
+                if is_capturing { Ok(true) } else { backend.synchronize_stream(stream).map(|()| false) }
+            };
+            let waited = backend.is_capturing(stream).and_then(wait);
+            backend.end_adoption(stream).and(waited)
+        })?;
+        if is_capturing { Err(Error::Capturing { device: self.name().to_owned() }) } else { Ok(()) }
     }
 
     /// Waits for all work on the device, including work that other libraries queued.

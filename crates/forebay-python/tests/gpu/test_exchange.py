@@ -41,6 +41,13 @@ def test_copies_reach_existing_arrays_of_any_layout():
         assert own.tolist() == back.tolist() == array.tolist()
 
 
+def test_tensors_that_are_more_than_their_memory_are_refused():
+    ones = torch.ones(4, device="cuda")
+    for tensor in [ones.clone().requires_grad_(), (ones * 1j).conj(), ones.to_sparse()]:
+        with pytest.raises(BufferError):
+            DEVICE.upload(tensor)
+
+
 def test_a_copy_follows_the_producers_stream():
     back = np.zeros(MIB, np.float32)
     with torch.cuda.stream(torch.cuda.Stream()):

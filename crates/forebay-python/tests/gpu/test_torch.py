@@ -96,9 +96,12 @@ def test_a_graphed_training_step_matches_the_eager_one():
     eager, graphed, x = make().cuda(), make().cuda(), torch.randn(32, 64, device="cuda")
     graphed.load_state_dict(eager.state_dict())
     graphed = torch.cuda.make_graphed_callables(graphed, (x.clone(),))
-    for model in [eager, graphed] * 3:
-        model(x).square().mean().backward()
-    torch.testing.assert_close([p.grad for p in eager.parameters()], [p.grad for p in graphed.parameters()])
+    for scale in [1, 2, 3]:
+        for model in [eager, graphed]:
+            # A graph's gradients are its own memory, so they cannot accumulate.
+            model.zero_grad()
+            model(x * scale).square().mean().backward()
+        torch.testing.assert_close(*([p.grad for p in model.parameters()] for model in [eager, graphed]))
 
 
 def test_running_out_during_a_capture_leaves_the_capture_valid():

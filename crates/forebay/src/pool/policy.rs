@@ -16,7 +16,8 @@ const CHUNK_GRAIN: u64 = 2 << 20;
 /// free runs of its own, and taking from another can order the two.
 const SLACK_OF_ONE_STREAM: u64 = 12;
 const SLACK_OF_MANY_STREAMS: u64 = 180;
-const SLACK_BOUGHT_AT_ONCE: u64 = 20;
+/// One stream that buys once stays within 3%, and twice within 5%.
+const SLACK_BOUGHT_AT_ONCE: u64 = 17;
 const MOST_SLACK: u64 = 240;
 
 /// The fixed sizes of one pool, in bytes.
