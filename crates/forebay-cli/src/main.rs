@@ -1,14 +1,13 @@
 //! The `forebay` program.
 
 mod bench;
-mod csv_file;
 mod devices;
 mod plan;
 mod player;
+mod progress;
 mod replay;
 mod report;
 mod selftest;
-mod trace;
 
 use std::process::ExitCode;
 

@@ -1,13 +1,16 @@
 //! `forebay plan`
 
 use std::borrow::Cow;
+use std::io::BufRead;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use forebay_heap::{Effort, Lifetime, Placement, PlanError, plan};
+use forebay_trace::csv_file::CsvFile;
+use forebay_trace::input;
+use forebay_trace::text::parse_number;
 use serde::Serialize;
 
-use crate::csv_file::{self, parse_number};
 use crate::report::Report;
 
 const MOST_FILE_BYTES: u64 = 256 << 20;
@@ -46,13 +49,16 @@ struct Row {
 }
 
 pub fn run(options: &Options) -> Result<Plan> {
-    let read = || plan_file(&csv_file::read(&options.file, MOST_FILE_BYTES)?, options.alignment);
+    let read = || {
+        let (file, _) = input::open(&options.file, MOST_FILE_BYTES)?;
+        plan_file(input::bounded(file, MOST_FILE_BYTES), options.alignment)
+    };
     read().with_context(|| format!("cannot plan {}", options.file.display()))
 }
 
-fn plan_file(file: &[u8], alignment: u64) -> Result<Plan> {
+fn plan_file(bytes: impl BufRead, alignment: u64) -> Result<Plan> {
     let (mut ids, mut lines, mut buffers) = (Vec::new(), Vec::new(), Vec::new());
-    csv_file::for_each_row(file, ["id", "lower", "upper", "size"], |line, [id, lower, upper, size]| {
+    let mut add = |[id, lower, upper, size]: [&str; 4]| {
         ensure!(buffers.len() < Placement::MOST_BUFFERS, "over the limit of {} buffers", buffers.len());
         buffers.push(Lifetime {
             lower: parse_number("lower", lower)?,
@@ -60,9 +66,13 @@ fn plan_file(file: &[u8], alignment: u64) -> Result<Plan> {
             bytes: parse_number("size", size)?,
         });
         ids.push(id.to_owned());
-        lines.push(line);
         Ok(())
-    })?;
+    };
+    let mut file = CsvFile::new(bytes, ["id", "lower", "upper", "size"], 4)?;
+    while let Some(row) = file.next_row()? {
+        row.cells.and_then(&mut add).context(row.line)?;
+        lines.push(row.line);
+    }
     if let Some((id, line)) = ids.last().zip(lines.last()) {
         ensure!(!ends_with_totals(id, &buffers), "{line}: {id:?} sums the rows above; delete or rename it");
     }

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use forebay::{Buffer, Stream};
+use forebay_trace::{Step, Trace};
 
-use crate::trace::{Step, Trace};
+const STEPS_BETWEEN_REPORTS: usize = 1 << 14;
 
 pub trait Allocator {
     /// Its default is an empty slot.
@@ -34,6 +35,7 @@ pub struct Player<'a, A: Allocator> {
     trace: &'a Trace,
     pub allocator: A,
     slots: Vec<A::Block>,
+    report: &'a dyn Fn(u64),
 }
 
 impl<'a, A: Allocator> Player<'a, A> {
@@ -42,12 +44,27 @@ impl<'a, A: Allocator> Player<'a, A> {
             trace,
             allocator,
             slots: std::iter::repeat_with(A::Block::default).take(trace.slots).collect(),
+            report: &|_| (),
         }
     }
 
+    /// Tells `report` of each batch of steps, with the clock stopped.
+    pub fn reporting(self, report: &'a dyn Fn(u64)) -> Self {
+        Self { report, ..self }
+    }
+
     pub fn play(&mut self) -> Result<Duration> {
+        let mut time = Duration::ZERO;
+        for steps in self.trace.steps.chunks(STEPS_BETWEEN_REPORTS) {
+            time += self.play_steps(steps)?;
+            (self.report)(steps.len() as u64);
+        }
+        Ok(time)
+    }
+
+    fn play_steps(&mut self, steps: &[Step]) -> Result<Duration> {
         let start = Instant::now();
-        for &step in &self.trace.steps {
+        for &step in steps {
             let slot = &mut self.slots[step.slot as usize];
             if step.allocates {
                 // The slot is empty, and looking at it just to drop it would cost a cache miss.

@@ -7,11 +7,11 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 use forebay::{Address, Buffer, Device, MemoryKind, Pool, PoolOptions, Stream, StreamOptions};
+use forebay_trace::{Step, Trace, TraceBuilder, write_csv};
 
 use super::native::NativeBuffers;
 use super::{Group, Row, call_name};
 use crate::player::{Allocator, Player};
-use crate::trace::{Step, Trace, TraceBuilder, write_csv};
 
 const KIB: u64 = 1 << 10;
 const MIB: u64 = 1 << 20;

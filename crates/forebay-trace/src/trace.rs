@@ -1,25 +1,41 @@
 //! A sequence of allocations and frees, ready to play.
 
-mod csv;
-
-pub use self::csv::{read_csv, write_csv};
-
 /// Blocks sit in numbered slots. A slot is used again once it is empty, and all are empty at the end.
 #[derive(Default)]
 pub struct Trace {
+    /// In the order to play them.
     pub steps: Vec<Step>,
+    /// How many slots the steps use.
     pub slots: usize,
+    /// How many streams the steps use.
     pub streams: usize,
+    /// How many steps allocate.
     pub allocations: u64,
+    /// The most that is live at once.
     pub peak_live_bytes: u64,
 }
 
+/// An allocation or a free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Step {
+    /// The block's size.
     pub bytes: u64,
+    /// Where the block is kept.
     pub slot: u32,
+    /// The stream of this step.
     pub stream: u16,
+    /// Otherwise it frees.
     pub allocates: bool,
+}
+
+impl Step {
+    pub(crate) fn live_after(self, live_bytes: u64) -> u64 {
+        if self.allocates {
+            live_bytes.saturating_add(self.bytes)
+        } else {
+            live_bytes.saturating_sub(self.bytes)
+        }
+    }
 }
 
 /// Keeps a [`Trace`] consistent while steps are added.
@@ -41,8 +57,6 @@ impl TraceBuilder {
         });
         let step = Step { bytes, slot, stream, allocates: true };
         self.held[slot as usize] = Some(step);
-        self.live_bytes = self.live_bytes.saturating_add(bytes);
-        self.trace.peak_live_bytes = self.trace.peak_live_bytes.max(self.live_bytes);
         self.trace.allocations += 1;
         self.push(step);
         slot
@@ -51,7 +65,6 @@ impl TraceBuilder {
     /// Frees on `stream`, or else on the stream that allocated.
     pub fn free(&mut self, slot: u32, stream: Option<u16>) {
         if let Some(step) = self.held[slot as usize].take() {
-            self.live_bytes = self.live_bytes.saturating_sub(step.bytes);
             self.empty_slots.push(slot);
             self.push(Step { stream: stream.unwrap_or(step.stream), allocates: false, ..step });
         }
@@ -64,6 +77,8 @@ impl TraceBuilder {
     }
 
     fn push(&mut self, step: Step) {
+        self.live_bytes = step.live_after(self.live_bytes);
+        self.trace.peak_live_bytes = self.trace.peak_live_bytes.max(self.live_bytes);
         self.trace.streams = self.trace.streams.max(usize::from(step.stream) + 1);
         self.trace.steps.push(step);
     }
