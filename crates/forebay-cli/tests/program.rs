@@ -11,10 +11,14 @@ fn forebay(arguments: &[&str]) -> Output {
     Command::new(env!("CARGO_BIN_EXE_forebay")).args(arguments).env_remove("FOREBAY_DEVICE").output().unwrap()
 }
 
-fn json(arguments: &[&str]) -> Value {
-    let output = forebay(&[arguments, &["--json"]].concat());
+fn text(arguments: &[&str]) -> String {
+    let output = forebay(arguments);
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn json(arguments: &[&str]) -> Value {
+    serde_json::from_str(&text(&[arguments, &["--json"]].concat())).unwrap()
 }
 
 fn error(arguments: &[&str]) -> String {
@@ -98,7 +102,8 @@ const ROWS: &str = "\
 #[test]
 fn logs_with_refusals_empty_blocks_and_a_late_start_replay_verified() {
     let report = with_trace(HEADER.to_owned() + ROWS, &["--verify"], json);
-    assert_eq!((counts(&report), &report["verified"]), ([6, 3_000_004, 2], &true.into()));
+    assert_eq!((counts(&report), &report["verified"]), ([5, 3_000_004, 2], &true.into()));
+    assert_eq!([&report["earlier_blocks"], &report["failed_requests"]], [1, 1]);
     assert_eq!(counts(&with_trace(HEADER, &[], json)), [0, 0, 0]);
 }
 
@@ -112,7 +117,7 @@ fn a_trace_saved_by_a_spreadsheet_reads_the_same() {
         clean.lines().map(reversed).collect(),
         clean.lines().map(|line| format!("\"{}\",\n", line.replace(',', "\",\""))).collect(),
     ] {
-        assert_eq!(counts(&with_trace(&saved, &[], json)), [6, 3_000_004, 2], "{saved}");
+        assert_eq!(counts(&with_trace(&saved, &[], json)), [5, 3_000_004, 2], "{saved}");
     }
 }
 
@@ -124,7 +129,7 @@ fn a_malformed_trace_is_refused_with_its_line() {
         ("1,0,allocate,0x20,-1,0x0\n", "line 3: the size \"-1\""),
         ("1,0,allocate,0x20,1.2E+10,0x0\n", "line 3: the size \"1.2E+10\""),
         ("\n1,0,allocate,here,64,0x0\n", "line 4: the pointer \"here\""),
-        ("1,0,allocate,0x20,6", "line 3: 5 fields where the header has 6"),
+        ("1,0,allocate,0x20,6\n", "line 3: 5 fields where the header has 6"),
         ("1,0,allocate,0x20,1,024,0x0\n", "line 3: 7 fields"),
         (live, "line 3: 0x10 is allocated again while live since line 2"),
         ("1,0,free,0x10,65,0x0\n", "line 3: frees 65 bytes, but line 2 allocated 64"),
@@ -145,6 +150,56 @@ fn a_malformed_trace_is_refused_with_its_line() {
         with_trace(HEADER.to_owned() + "1,0,allocate,0x1,18446744073709551612,0\n", &[], error)
             .contains("overflows")
     );
+}
+
+#[test]
+fn replay_says_what_it_played_and_keeps_names_from_steering_the_terminal() {
+    let log =
+        "Action,Pointer,Size,Stream,Name,Pool\nallocate,1,64,0,\x1b[2Jw,a/\x07\nallocate,1,8,0,,b/\x1b\nallo";
+    let printed = with_trace(log, &[], text);
+    for words in
+        [r#"CSV log, "a/\u{7}""#, r#""b/\u{1b}" (8 B); pick with --pool"#, r#"64 B  "\u{1b}[2Jw""#, "line 4"]
+    {
+        assert!(printed.contains(words), "{printed}");
+    }
+    assert!(!printed.contains(['\x1b', '\x07']));
+    assert_eq!(counts(&with_trace(log, &["--pool", "b"], json)), [1, 8, 1]);
+}
+
+#[test]
+fn a_page_shows_the_pools_own_figures_and_replaces_only_a_page() {
+    let folder = tempfile::tempdir().unwrap();
+    let [log, page] = ["log.csv", "page.html"].map(|name| folder.path().join(name).display().to_string());
+    std::fs::write(&log, HEADER.to_owned() + "1,0,allocate,0x10,3145728,0\n").unwrap();
+    std::fs::write(&page, "<p>old").unwrap();
+    let replay = ["replay", &log, "--backend", "sim", "--html"];
+
+    assert!(error(&[&replay[..], &[&log]].concat()).contains("it exists and is not a page"));
+    assert!(error(&[&replay[..], &[&format!("{page}.missing/page.html")]].concat()).contains("cannot write"));
+    assert!(error(&[&replay[..], &[&page, "--limit", "1MiB"]].concat()).contains("out of memory"));
+    assert_eq!(std::fs::read_to_string(&page).unwrap(), "<p>old");
+
+    let reserved = json(&[&replay[..], &[&page]].concat())["peak_reserved_bytes"].as_u64().unwrap();
+    let html = std::fs::read_to_string(&page).unwrap();
+    assert!(html.contains("<b>3.0 MiB</b>live"), "{html}");
+    assert!(html.contains(&format!("<b>{}</b>reserved by Forebay", bytesize::ByteSize(reserved))), "{html}");
+    assert_eq!(folder.path().read_dir().unwrap().count(), 2);
+}
+
+#[test]
+#[ignore = "needs the peers' logs in ../shared/formats"]
+fn the_peers_own_logs_give_their_own_figures() {
+    let replay = |name| {
+        let path = format!("{}/../../../shared/formats/{name}", env!("CARGO_MANIFEST_DIR"));
+        json(&["replay", &path, "--backend", "sim", "--verify"])
+    };
+    let [rmm, pytorch, umpire] = ["rmm-log.csv", "torch-snapshot.pickle", "umpire.replay"].map(replay);
+    assert_eq!((counts(&rmm), &rmm["failed_requests"]), ([60, 146_234_695, 2], &1.into()));
+    assert_eq!((counts(&pytorch), &pytorch["earlier_blocks"]), ([71, 165_298_408, 1], &1.into()));
+    // The sum of its ten segments, none of which was ever freed.
+    assert_eq!(pytorch["original_peak_reserved_bytes"], 228 << 20);
+    // 177 allocations, and 27 reallocations that log none.
+    assert_eq!((counts(&umpire), &umpire["notes"]), ([204, 372, 1], &serde_json::json!([])));
 }
 
 #[test]

@@ -16,7 +16,7 @@ const LISTED_HOLDERS: usize = 20;
 const COLOURED_HOLDERS: usize = 8;
 /// The drawings' shared geometry.
 const PLOT_WIDTH: usize = 1000;
-const LABEL_WIDTH: usize = 120;
+const LABEL_WIDTH: usize = 140;
 
 /// Gathers what a pool does in one pass of a trace, and then draws it.
 pub struct Page<'a> {
