@@ -55,8 +55,23 @@ pub(crate) struct Ledger {
     pub notes: Vec<String>,
     /// Each stream's number, by its handle.
     pub streams: HashMap<u64, u16>,
-    /// For each space of addresses, the index of each pointer's latest event.
-    pointers: Vec<HashMap<u64, u32>>,
+    spaces: Vec<Space>,
+}
+
+/// The index of each pointer's latest event, in one space of addresses.
+#[derive(Default)]
+struct Space {
+    live: HashMap<u64, u32>,
+    freed: HashMap<u64, u32>,
+    /// Not yet in `freed`. That map outgrows the CPU's caches, and most logs never need it.
+    newly_freed: Vec<(u64, u32)>,
+}
+
+impl Space {
+    fn latest_free(&mut self, pointer: u64) -> Option<u32> {
+        self.freed.extend(std::mem::take(&mut self.newly_freed));
+        self.freed.get(&pointer).copied()
+    }
 }
 
 impl Ledger {
@@ -69,30 +84,25 @@ impl Ledger {
             last_reserved: HashMap::default(),
             notes: Vec::new(),
             streams: HashMap::default(),
-            pointers: vec![HashMap::default()],
+            spaces: vec![Space::default()],
         }
     }
 
     pub(crate) fn pool(&mut self, name: &str) -> Result<u16> {
         let pool = self.pools.number(name)? as u16;
-        self.pointers.resize_with(self.pools.texts().len(), HashMap::default);
+        self.spaces.resize_with(self.pools.texts().len(), Space::default);
         Ok(pool)
     }
 
     /// Umpire's pointers are the process's own, and some of its records name no allocator.
-    fn space(&self, pool: u16) -> usize {
-        if self.format == Format::Umpire { 0 } else { pool.into() }
-    }
-
-    /// The latest event of the block's pointer, and its index.
-    fn latest(&self, block: Block) -> Option<(u32, Event)> {
-        let index = *self.pointers[self.space(block.pool)].get(&block.pointer)?;
-        Some((index, self.events[index as usize]))
+    fn space(&mut self, block: Block) -> &mut Space {
+        &mut self.spaces[if self.format == Format::Umpire { 0 } else { block.pool.into() }]
     }
 
     /// The event that made the block that is live at this one's pointer.
-    pub(crate) fn live(&self, block: Block) -> Option<Event> {
-        self.latest(block).map(|(_, event)| event).filter(|event| event.action != Action::Free)
+    pub(crate) fn live(&mut self, block: Block) -> Option<Event> {
+        let index = *self.space(block).live.get(&block.pointer)?;
+        Some(self.events[index as usize])
     }
 
     /// Adds an event that no other refers to by pointer, and returns its index.
@@ -106,10 +116,10 @@ impl Ledger {
         Ok(self.events.len() as u32 - 1)
     }
 
-    fn track(&mut self, action: Action, block: Block) -> Result<u32> {
-        let (index, space) = (self.push(action, block)?, self.space(block.pool));
-        self.pointers[space].insert(block.pointer, index);
-        Ok(index)
+    fn make_live(&mut self, action: Action, block: Block) -> Result<()> {
+        let index = self.push(action, block)?;
+        self.space(block).live.insert(block.pointer, index);
+        Ok(())
     }
 
     /// Empty blocks can all have one pointer, so they cannot be matched, and need not be.
@@ -125,13 +135,16 @@ impl Ledger {
         if let Some(Event { place, .. }) = self.live(block) {
             bail!("{:#x} is allocated again while live since {} {place}", block.pointer, self.format.place());
         }
-        self.track(Action::Allocate, block).map(drop)
+        self.make_live(Action::Allocate, block)
     }
 
     /// Counts a block as live from the start, unless the log has spoken of its pointer.
     pub(crate) fn inherit(&mut self, block: Block) -> Result<()> {
-        if !self.is_untracked(block) && self.latest(block).is_none() {
-            self.track(Action::Inherit, block)?;
+        if !self.is_untracked(block)
+            && self.live(block).is_none()
+            && self.space(block).latest_free(block.pointer).is_none()
+        {
+            self.make_live(Action::Inherit, block)?;
         }
         Ok(())
     }
@@ -142,15 +155,22 @@ impl Ledger {
             return Ok(());
         }
         let (Block { pointer, bytes, .. }, unit) = (block, self.format.place());
-        let made = match self.latest(block) {
-            None => self.track(Action::Inherit, block)?,
-            Some((index, Event { action, place, bytes: allocated, .. })) => {
-                ensure!(action != Action::Free, "{pointer:#x} was already freed on {unit} {place}");
-                ensure!(bytes == allocated, "frees {bytes} bytes, but {unit} {place} allocated {allocated}");
-                index
-            }
+        let made = match self.space(block).live.get(&pointer).copied() {
+            Some(made) => made,
+            None => match self.space(block).latest_free(pointer) {
+                Some(free) => {
+                    bail!("{pointer:#x} was already freed on {unit} {}", self.events[free as usize].place)
+                }
+                None => self.push(Action::Inherit, block)?,
+            },
         };
-        self.track(Action::Free, Block { name: made, ..block }).map(drop)
+        let Event { place, bytes: allocated, .. } = self.events[made as usize];
+        ensure!(bytes == allocated, "frees {bytes} bytes, but {unit} {place} allocated {allocated}");
+        let index = self.push(Action::Free, Block { name: made, ..block })?;
+        let space = self.space(block);
+        space.live.remove(&pointer);
+        space.newly_freed.push((pointer, index));
+        Ok(())
     }
 
     pub(crate) fn note_cut_off(&mut self, line: u32) {
@@ -159,6 +179,6 @@ impl Ledger {
 
     /// Gives back the memory that only reading needs.
     pub(crate) fn forget_pointers(&mut self) {
-        self.pointers = Vec::new();
+        self.spaces = Vec::new();
     }
 }

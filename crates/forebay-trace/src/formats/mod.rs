@@ -31,6 +31,7 @@ pub fn read(bytes: impl Read, pool: Option<&str>) -> Result<Log> {
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0xfd, b'7', b'z', ..] | [b'B', b'Z', b'h', ..] => {
             bail!("it is compressed, but not with gzip; decompress it first")
         }
+        [b'[', ..] => bail!("it is a JSON array, but Umpire's logs have one object a line"),
         [b'{', ..] => umpire::read(as_text(bytes))?,
         _ => rmm::read(as_text(bytes))?,
     };

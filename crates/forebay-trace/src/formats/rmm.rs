@@ -34,20 +34,13 @@ fn add_row(ledger: &mut Ledger, line: Line, is_ended: bool, cells: [&str; 6]) ->
         bail!("the action {} is not allocate, free or allocate failure", excerpt(action.trim()));
     };
     let (stream, pool) = (parse_pointer("stream", stream.trim_ascii())?, unguarded(pool.trim_ascii()));
-    // Editors drop the last line end from whole rows, while a cut leaves the start of a stream or a pool.
-    if !is_ended && let Some(first) = ledger.events.first() {
-        let is_known_pool = if pool.is_empty() { first.pool == 0 } else { ledger.pools.find(pool).is_some() };
-        ensure!(
-            is_known_pool && (!pool.is_empty() || ledger.streams.contains_key(&stream)),
-            "the row is cut off"
-        );
-    }
+    ensure!(is_ended || ends_as_earlier_rows_do(ledger, stream, pool), "the row is cut off");
     let block = Block {
         place: line.0,
         bytes: parse_number("size", size)?,
         pointer: parse_pointer("pointer", pointer.trim_ascii())?,
         stream,
-        name: ledger.names.number(unguarded(name))?,
+        name: ledger.names.number(unguarded(name.trim_start_matches(' ')))?,
         pool: ledger.pool(pool)?,
     };
     match action {
@@ -55,6 +48,18 @@ fn add_row(ledger: &mut Ledger, line: Line, is_ended: bool, cells: [&str; 6]) ->
         Action::Free => ledger.free(block),
         _ => ledger.push(action, block).map(drop),
     }
+}
+
+/// Editors drop the last line end from whole rows, while a cut leaves the start of a stream or a pool.
+fn ends_as_earlier_rows_do(ledger: &Ledger, stream: u64, pool: &str) -> bool {
+    let is_start =
+        ledger.pools.texts().iter().any(|known| known.len() > pool.len() && known.starts_with(pool));
+    let is_known = if pool.is_empty() {
+        ledger.streams.contains_key(&stream)
+    } else {
+        ledger.pools.find(pool).is_some()
+    };
+    ledger.events.is_empty() || (is_known && !is_start)
 }
 
 /// Removes the apostrophe that keeps a spreadsheet from running a name.

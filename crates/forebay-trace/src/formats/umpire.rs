@@ -219,7 +219,7 @@ impl Reader {
         self.ledger.allocate(Block { place: self.line, ..block })
     }
 
-    fn live(&self, pointer: u64) -> Option<Block> {
+    fn live(&mut self, pointer: u64) -> Option<Block> {
         let block = Block { pointer, place: self.line, ..Block::default() };
         self.ledger.live(block).map(|made| Block {
             pool: made.pool,

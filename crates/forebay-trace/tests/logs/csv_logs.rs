@@ -26,7 +26,7 @@ fn the_pool_with_the_highest_peak_is_played_unless_another_is_named() {
 
 #[test]
 fn names_lose_their_quoting_and_one_guarding_apostrophe() {
-    let cells = ["'=1+1", "''tis", "'tis not", "\"a,\"\"b\"\"\"", "größe", "\"'\rx\""];
+    let cells = ["'=1+1", "''tis", "'tis not", "\"a,\"\"b\"\"\"", " größe", "\"'\rx\""];
     let row = |(at, cell)| format!("1,0,allocate,{at},{},0,{cell},p\n", 9 - at);
     let log = read(HEADER.to_owned() + &cells.iter().enumerate().map(row).collect::<String>());
     let names: Vec<_> = log.holders(9).into_iter().map(|holder| holder.name).collect();
@@ -36,7 +36,10 @@ fn names_lose_their_quoting_and_one_guarding_apostrophe() {
 #[test]
 fn a_log_that_is_cut_anywhere_in_its_last_row_keeps_the_rows_before() {
     for (start, last) in [
-        ([HEADER, POOLS].concat(), "1,0,allocate,0x20,5000,0x1,\"gr,öße\",cuda:0/default"),
+        (
+            [HEADER, POOLS, "1,0,allocate failure,0,1,0,,cuda:0/def\n"].concat(),
+            "1,0,allocate,0x20,5000,0x1,\"gr,öße\",cuda:0/default",
+        ),
         ("Action,Pointer,Size,Stream\nallocate,0x10,100,0x2a5\n".to_owned(), "allocate,0x20,5000,0x2a5"),
     ] {
         for padding in [0, 200_000] {
