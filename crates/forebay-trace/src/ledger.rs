@@ -167,6 +167,10 @@ impl Ledger {
         let Event { place, bytes: allocated, .. } = self.events[made as usize];
         ensure!(bytes == allocated, "frees {bytes} bytes, but {unit} {place} allocated {allocated}");
         let index = self.push(Action::Free, Block { name: made, ..block })?;
+        // Forebay's blocks can be named after they are made.
+        if block.name != Names::NONE {
+            self.events[made as usize].link = block.name;
+        }
         let space = self.space(block);
         space.live.remove(&pointer);
         space.newly_freed.push((pointer, index));

@@ -34,6 +34,13 @@ fn names_lose_their_quoting_and_one_guarding_apostrophe() {
 }
 
 #[test]
+fn a_name_on_either_row_names_the_block() {
+    let rows =
+        "1,0,allocate,1,9,0,,p\n1,0,allocate,2,5,0,early,p\n1,0,free,1,9,0,late,p\n1,0,free,2,5,0,,p\n";
+    assert_eq!(holders(&read([HEADER, rows].concat())), ["late 9", "early 5"]);
+}
+
+#[test]
 fn a_log_that_is_cut_anywhere_in_its_last_row_keeps_the_rows_before() {
     for (start, last) in [
         (
