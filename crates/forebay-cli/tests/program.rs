@@ -51,7 +51,7 @@ fn a_named_device_never_falls_back() {
     }
     for name in ["tpu", "host:0", "cuda:-1", ""] {
         assert!(
-            error(&["devices", "--backend", name]).contains("names are cuda:N, hip:N, metal:N, opencl:N"),
+            error(&["devices", "--backend", name]).contains("names are cuda:N, hip:N, opencl:N, host"),
             "{name}"
         );
     }
