@@ -75,7 +75,7 @@ def compare_copies(size: int) -> None:
         "into a tensor": (
             lambda: forebay.copy(tensor, array),
             lambda: tensor.copy_(torch.from_numpy(array)),
-            lambda: theirs.set(array),
+            lambda: finished(theirs.set(array), cupy.cuda.Stream.null.synchronize),
         ),
         "from a tensor": (
             lambda: forebay.copy(array, tensor),
