@@ -75,7 +75,11 @@ mod system {
     }
 
     pub(super) fn unlink(name: &str) {
-        crate::driver::log_failure(shm::unlink(format!("/{name}")));
+        match shm::unlink(format!("/{name}")) {
+            // Its users may remove the name once they have all opened it.
+            Err(rustix::io::Errno::NOENT) => {}
+            outcome => crate::driver::log_failure(outcome),
+        }
     }
 }
 
