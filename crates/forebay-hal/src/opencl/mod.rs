@@ -8,6 +8,7 @@ mod modules;
 mod operation;
 mod program;
 mod queue;
+mod retired;
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
@@ -22,6 +23,7 @@ use self::device::DeviceId;
 use self::memory::{Chunks, Place, Storage};
 use self::operation::Operation;
 use self::queue::Queue;
+use self::retired::Retired;
 use crate::budget::Budget;
 use crate::{
     Address, Advice, Backend, Callback, Coherence, Error, EventHandle, Family, Kernels, Location, MemoryInfo,
@@ -43,6 +45,8 @@ struct OpenCl {
     /// A kernel can be given part of a buffer object only from a multiple of this.
     binding_alignment: u64,
     budget: Budget,
+    /// It comes before the chunks, whose sub-buffers it may have.
+    retired: Retired,
     chunks: Chunks,
     builtin: OnceLock<Result<Builtin>>,
     /// A stream's handle is its `cl_command_queue`. Each has a count of its creation and its adoptions.
@@ -69,6 +73,7 @@ impl OpenCl {
             properties,
             binding_alignment: u64::from(id.info(cl3::device::CL_DEVICE_MEM_BASE_ADDR_ALIGN)?.to_uint() / 8)
                 .max(1),
+            retired: Retired::default(),
             chunks: Chunks::default(),
             builtin: OnceLock::new(),
             queues: RwLock::default(),
@@ -99,6 +104,7 @@ impl OpenCl {
 
     /// The chunk holds zeros.
     fn allocate_on_device(&self, bytes: u64) -> Result<Address> {
+        self.retired.sweep();
         self.budget.spend(bytes, || {
             let storage = Storage::new(&self.context, self.properties.has_pointers, bytes)?;
             // Memory is found at its first use, which must not be where the failure shows.
@@ -144,7 +150,7 @@ unsafe impl Backend for OpenCl {
         let queues: Vec<_> = self.queues.read().values().map(|(queue, _)| Arc::clone(queue)).collect();
         let mut ends = queues.iter().map(|queue| queue.end()).collect::<Result<Vec<_>>>()?;
         ends.extend(self.orphans.lock().iter().cloned());
-        ends.iter().try_for_each(|end| end.wait())
+        ends.iter().try_for_each(|end| end.wait()).map(|()| self.retired.sweep())
     }
 
     fn allocate(&self, kind: MemoryKind, _coherence: Option<Coherence>, bytes: u64) -> Result<Address> {
@@ -163,6 +169,8 @@ unsafe impl Backend for OpenCl {
         if kind != MemoryKind::Device {
             return self.chunks.unpin(&self.idle, chunk);
         }
+        self.retired.sweep();
+        let _no_release = self.retired.hold();
         self.chunks.remove(chunk);
         self.budget.refund(bytes);
         Ok(())
@@ -247,7 +255,7 @@ unsafe impl Backend for OpenCl {
     }
 
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
-        self.queue(stream)?.end()?.wait()
+        self.queue(stream)?.end()?.wait().map(|()| self.retired.sweep())
     }
 
     unsafe fn callback(&self, stream: StreamHandle, callback: Callback) -> Result<()> {

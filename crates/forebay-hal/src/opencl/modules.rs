@@ -83,6 +83,7 @@ impl Operation<'_> {
                 let region = memory::cl_buffer_region { origin: place.offset as usize, size: bytes as usize };
                 // SAFETY: the region lies in the buffer, and is aligned as the device asks.
                 let part = unsafe {
+                    let _no_release = self.device.retired.hold();
                     let made = memory::create_sub_buffer(
                         buffer as _,
                         0,
