@@ -22,6 +22,7 @@ typedef struct forebay_pool forebay_pool;
 typedef struct forebay_scope forebay_scope;
 typedef struct forebay_stream forebay_stream;
 typedef struct forebay_timings forebay_timings;
+typedef struct forebay_report forebay_report;
 
 // The room for a name in a record, with its terminating zero.
 #define FOREBAY_NAME_BYTES 256

@@ -88,6 +88,20 @@ cases! {
         Ok(())
     }
 
+    fn kernels_take_hundreds_of_different_parts_of_a_buffer_in_turn(device: &Device) -> Result<()> {
+        const LEN: usize = 700;
+        let (streams, axpy) = ([device.stream()?, device.stream()?], Axpy::new(device)?);
+        let (x, mut y) = (streams[0].upload(&[1u32; LEN])?, streams[1].alloc_zeroed::<u32>(LEN)?);
+        for len in 1..=LEN {
+            axpy.queue(&streams[len / 50 % 2], 1, &x.slice(..len)?, &mut y.slice_mut(..len)?)?;
+            if len % 200 == 0 {
+                device.synchronize()?;
+            }
+        }
+        ensure!(streams[0].download(&y)?.into_iter().eq((1..=LEN as u32).rev()));
+        Ok(())
+    }
+
     fn compiled_kernels_run_each_of_very_many_blocks_once(device: &Device) -> Result<()> {
         const LEN: usize = 2 * 140_000;
         let (stream, axpy) = (device.stream()?, module(device)?.kernel("axpy")?);

@@ -6,9 +6,9 @@ mod device;
 mod memory;
 mod modules;
 mod operation;
+mod parts;
 mod program;
 mod queue;
-mod retired;
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
@@ -20,10 +20,10 @@ use parking_lot::{Mutex, RwLock};
 use self::api::{Called, Event, Object};
 use self::builtin::Builtin;
 use self::device::DeviceId;
-use self::memory::{Chunks, Place, Storage};
+use self::memory::{Base, Chunks, Place, Storage};
 use self::operation::Operation;
+use self::parts::Parts;
 use self::queue::Queue;
-use self::retired::Retired;
 use crate::budget::Budget;
 use crate::{
     Address, Advice, Backend, Callback, Coherence, Error, EventHandle, Family, Kernels, Location, MemoryInfo,
@@ -45,8 +45,8 @@ struct OpenCl {
     /// A kernel can be given part of a buffer object only from a multiple of this.
     binding_alignment: u64,
     budget: Budget,
-    /// It comes before the chunks, whose sub-buffers it may have.
-    retired: Retired,
+    /// They are dropped before their buffers.
+    parts: Parts,
     chunks: Chunks,
     builtin: OnceLock<Result<Builtin>>,
     /// A stream's handle is its `cl_command_queue`. Each has a count of its creation and its adoptions.
@@ -73,7 +73,7 @@ impl OpenCl {
             properties,
             binding_alignment: u64::from(id.info(cl3::device::CL_DEVICE_MEM_BASE_ADDR_ALIGN)?.to_uint() / 8)
                 .max(1),
-            retired: Retired::default(),
+            parts: Parts::default(),
             chunks: Chunks::default(),
             builtin: OnceLock::new(),
             queues: RwLock::default(),
@@ -99,12 +99,30 @@ impl OpenCl {
     }
 
     fn on(&self, stream: StreamHandle, work: impl FnOnce(&mut Operation<'_>) -> Result<()>) -> Result<()> {
+        let _queuing = self.parts.begin_operation();
         work(&mut Operation::new(self, &*self.queue(stream)?))
+    }
+
+    /// Events behind all work so far.
+    fn ends(&self) -> Result<Vec<Arc<Event>>> {
+        let queues: Vec<_> = self.queues.read().values().map(|(queue, _)| Arc::clone(queue)).collect();
+        let mut ends = queues.iter().map(|queue| queue.end()).collect::<Result<Vec<_>>>()?;
+        ends.extend(self.orphans.lock().iter().cloned());
+        Ok(ends)
+    }
+
+    fn shed_parts(&self) -> Result<()> {
+        let have_ended = |ends: Vec<Arc<Event>>| ends.iter().all(|end| end.is_complete().unwrap_or(false));
+        if self.parts.shed(|| self.ends().is_ok_and(have_ended)) {
+            self.synchronize_device()?;
+            // Only what has been queued since is left.
+            self.parts.shed(|| self.synchronize_device().is_ok());
+        }
+        Ok(())
     }
 
     /// The chunk holds zeros.
     fn allocate_on_device(&self, bytes: u64) -> Result<Address> {
-        self.retired.sweep();
         self.budget.spend(bytes, || {
             let storage = Storage::new(&self.context, self.properties.has_pointers, bytes)?;
             // Memory is found at its first use, which must not be where the failure shows.
@@ -147,10 +165,7 @@ unsafe impl Backend for OpenCl {
     }
 
     fn synchronize_device(&self) -> Result<()> {
-        let queues: Vec<_> = self.queues.read().values().map(|(queue, _)| Arc::clone(queue)).collect();
-        let mut ends = queues.iter().map(|queue| queue.end()).collect::<Result<Vec<_>>>()?;
-        ends.extend(self.orphans.lock().iter().cloned());
-        ends.iter().try_for_each(|end| end.wait()).map(|()| self.retired.sweep())
+        self.ends()?.iter().try_for_each(|end| end.wait())
     }
 
     fn allocate(&self, kind: MemoryKind, _coherence: Option<Coherence>, bytes: u64) -> Result<Address> {
@@ -169,8 +184,9 @@ unsafe impl Backend for OpenCl {
         if kind != MemoryKind::Device {
             return self.chunks.unpin(&self.idle, chunk);
         }
-        self.retired.sweep();
-        let _no_release = self.retired.hold();
+        if let Base::Buffer(buffer) = self.chunks.place(chunk).base {
+            self.parts.release_those_of(buffer);
+        }
         self.chunks.remove(chunk);
         self.budget.refund(bytes);
         Ok(())
@@ -255,7 +271,7 @@ unsafe impl Backend for OpenCl {
     }
 
     unsafe fn synchronize_stream(&self, stream: StreamHandle) -> Result<()> {
-        self.queue(stream)?.end()?.wait().map(|()| self.retired.sweep())
+        self.queue(stream)?.end()?.wait()
     }
 
     unsafe fn callback(&self, stream: StreamHandle, callback: Callback) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use cl3::{device, kernel, memory};
+use cl3::{device, kernel};
 use parking_lot::Mutex;
 
 use super::OpenCl;
@@ -76,25 +76,12 @@ impl OpenCl {
 
 impl Operation<'_> {
     /// What to pass for `bytes` at `place`. `None` if a kernel can have only a copy of them.
-    fn bind(&mut self, place: Place, bytes: u64) -> Result<Option<Base>> {
+    fn bind(&self, place: Place, bytes: u64) -> Result<Option<Base>> {
         Ok(match place.base {
             Base::Shared(_) => Some(Base::Shared(place.pointer() as usize)),
             Base::Buffer(buffer) if place.offset.is_multiple_of(self.device.binding_alignment) => {
-                let region = memory::cl_buffer_region { origin: place.offset as usize, size: bytes as usize };
                 // SAFETY: the region lies in the buffer, and is aligned as the device asks.
-                let part = unsafe {
-                    let _no_release = self.device.retired.hold();
-                    let made = memory::create_sub_buffer(
-                        buffer as _,
-                        0,
-                        memory::CL_BUFFER_CREATE_TYPE_REGION,
-                        (&raw const region).cast(),
-                    );
-                    Object::new("clCreateSubBuffer", made, memory::release_mem_object)
-                }?;
-                let base = Base::Buffer(part.raw as usize);
-                self.keep(part);
-                Some(base)
+                Some(Base::Buffer(unsafe { self.device.parts.of(buffer, place.offset, bytes) }?))
             }
             _ => None,
         })
@@ -186,6 +173,7 @@ unsafe impl Kernels for OpenCl {
         shape: &LaunchShape,
         parameters: &Parameters,
     ) -> Result<()> {
+        self.shed_parts()?;
         // SAFETY: the caller vouches for the kernel, its arguments and their memory.
         self.on(stream, |operation| unsafe {
             let UserKernel { kernel, parameters: wanted, .. } = user_kernel(kernel);

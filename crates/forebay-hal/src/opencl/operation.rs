@@ -128,10 +128,8 @@ impl<'a> Operation<'a> {
 
 impl Drop for Operation<'_> {
     fn drop(&mut self) {
-        if !self.scratch.is_empty()
-            && let Some(end) = self.queue.last()
-        {
-            self.device.retired.add(end, std::mem::take(&mut self.scratch));
+        if !self.scratch.is_empty() {
+            self.queue.keep_until_done(std::mem::take(&mut self.scratch));
         }
     }
 }

@@ -101,19 +101,15 @@ impl Queue {
         }
     }
 
-    /// The end of Forebay's last command.
-    pub(super) fn last(&self) -> Option<Arc<Event>> {
-        self.last.lock().clone()
-    }
-
     /// An event behind every command so far, which is new only if it has to be.
     pub(super) fn end(&self) -> Result<Arc<Event>> {
-        let last = self.last().filter(|_| !self.is_exposed.load(Ordering::SeqCst));
+        let last = self.last.lock().clone().filter(|_| !self.is_exposed.load(Ordering::SeqCst));
         last.map_or_else(|| self.mark(), Ok)
     }
 
     pub(super) fn is_idle(&self) -> Result<bool> {
-        if !self.last().map_or(Ok(true), |last| last.is_complete())? {
+        let last = self.last.lock().clone();
+        if !last.map_or(Ok(true), |last| last.is_complete())? {
             return Ok(false);
         }
         if !self.is_exposed.load(Ordering::SeqCst) {
@@ -169,7 +165,7 @@ impl Queue {
     }
 
     /// Drops `owned` behind the commands so far. It leaks if those cannot be waited for.
-    fn keep_until_done(&self, owned: impl Send + 'static) {
+    pub(super) fn keep_until_done(&self, owned: impl Send + 'static) {
         let (owned, last) = (std::mem::ManuallyDrop::new(owned), self.last.lock());
         let event = last.clone();
         _ = self.helper.push(Box::new(move || {
@@ -187,7 +183,7 @@ impl Drop for Queue {
             let queue = self.queue.take();
             self.keep_until_done((queue, Arc::clone(&self.context)));
         } else {
-            // What is left releases events, which must not happen while the process exits.
+            // What is left releases scratch, which must not happen while the process exits.
             self.helper.drain();
         }
         self.helper.close();
