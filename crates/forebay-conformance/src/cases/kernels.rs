@@ -99,6 +99,12 @@ cases! {
             }
         }
         ensure!(streams[0].download(&y)?.into_iter().eq((1..=LEN as u32).rev()));
+
+        let mut rows = streams[0].alloc_zeroed::<u32>(LEN * 1024)?;
+        for row in 0..LEN {
+            axpy.queue(&streams[row / 50 % 2], 1, &x, &mut rows.slice_mut(row * 1024..row * 1024 + LEN)?)?;
+        }
+        ensure!(streams[0].download(&rows)?.into_iter().eq((0..LEN * 1024).map(|at| u32::from(at % 1024 < LEN))));
         Ok(())
     }
 

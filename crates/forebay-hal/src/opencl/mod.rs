@@ -99,26 +99,7 @@ impl OpenCl {
     }
 
     fn on(&self, stream: StreamHandle, work: impl FnOnce(&mut Operation<'_>) -> Result<()>) -> Result<()> {
-        let _queuing = self.parts.begin_operation();
         work(&mut Operation::new(self, &*self.queue(stream)?))
-    }
-
-    /// Events behind all work so far.
-    fn ends(&self) -> Result<Vec<Arc<Event>>> {
-        let queues: Vec<_> = self.queues.read().values().map(|(queue, _)| Arc::clone(queue)).collect();
-        let mut ends = queues.iter().map(|queue| queue.end()).collect::<Result<Vec<_>>>()?;
-        ends.extend(self.orphans.lock().iter().cloned());
-        Ok(ends)
-    }
-
-    fn shed_parts(&self) -> Result<()> {
-        let have_ended = |ends: Vec<Arc<Event>>| ends.iter().all(|end| end.is_complete().unwrap_or(false));
-        if self.parts.shed(|| self.ends().is_ok_and(have_ended)) {
-            self.synchronize_device()?;
-            // Only what has been queued since is left.
-            self.parts.shed(|| self.synchronize_device().is_ok());
-        }
-        Ok(())
     }
 
     /// The chunk holds zeros.
@@ -165,7 +146,10 @@ unsafe impl Backend for OpenCl {
     }
 
     fn synchronize_device(&self) -> Result<()> {
-        self.ends()?.iter().try_for_each(|end| end.wait())
+        let queues: Vec<_> = self.queues.read().values().map(|(queue, _)| Arc::clone(queue)).collect();
+        let mut ends = queues.iter().map(|queue| queue.end()).collect::<Result<Vec<_>>>()?;
+        ends.extend(self.orphans.lock().iter().cloned());
+        ends.iter().try_for_each(|end| end.wait())
     }
 
     fn allocate(&self, kind: MemoryKind, _coherence: Option<Coherence>, bytes: u64) -> Result<Address> {
@@ -185,7 +169,7 @@ unsafe impl Backend for OpenCl {
             return self.chunks.unpin(&self.idle, chunk);
         }
         if let Base::Buffer(buffer) = self.chunks.place(chunk).base {
-            self.parts.release_those_of(buffer);
+            self.parts.forget(buffer);
         }
         self.chunks.remove(chunk);
         self.budget.refund(bytes);

@@ -1,6 +1,7 @@
 //! Users' modules and their kernels.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use cl3::{device, kernel};
 use parking_lot::Mutex;
@@ -76,12 +77,13 @@ impl OpenCl {
 
 impl Operation<'_> {
     /// What to pass for `bytes` at `place`. `None` if a kernel can have only a copy of them.
-    fn bind(&self, place: Place, bytes: u64) -> Result<Option<Base>> {
+    fn bind(&mut self, place: Place, bytes: u64) -> Result<Option<Base>> {
         Ok(match place.base {
             Base::Shared(_) => Some(Base::Shared(place.pointer() as usize)),
             Base::Buffer(buffer) if place.offset.is_multiple_of(self.device.binding_alignment) => {
                 // SAFETY: the region lies in the buffer, and is aligned as the device asks.
-                Some(Base::Buffer(unsafe { self.device.parts.of(buffer, place.offset, bytes) }?))
+                let part = unsafe { self.device.parts.of(buffer, place.offset, bytes) }?;
+                part.inspect(|part| self.keep(Arc::clone(part))).map(|part| Base::Buffer(part.raw as usize))
             }
             _ => None,
         })
@@ -173,7 +175,6 @@ unsafe impl Kernels for OpenCl {
         shape: &LaunchShape,
         parameters: &Parameters,
     ) -> Result<()> {
-        self.shed_parts()?;
         // SAFETY: the caller vouches for the kernel, its arguments and their memory.
         self.on(stream, |operation| unsafe {
             let UserKernel { kernel, parameters: wanted, .. } = user_kernel(kernel);
