@@ -20,11 +20,10 @@ pub(crate) fn add_pool(pool: &Arc<PoolCore>) {
     extern "C" fn at_exit() {
         // In a forked child, the holder may be gone.
         let pools = POOLS.try_lock_for(std::time::Duration::from_millis(100)).map(|pools| living(&pools));
-        // They are not dropped, since the driver may be gone.
-        pools.unwrap_or_default().leak().iter().for_each(|pool| pool.report_leaks());
+        pools.unwrap_or_default().iter().for_each(|pool| pool.report_leaks());
     }
     static WATCHING: Once = Once::new();
-    // SAFETY: the handler calls no driver.
+    // SAFETY: the handler is an ordinary function.
     WATCHING.call_once(|| _ = unsafe { libc::atexit(at_exit) });
     let mut pools = POOLS.lock();
     pools.retain(|(_, pool)| pool.strong_count() > 0);
