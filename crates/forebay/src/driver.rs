@@ -8,7 +8,7 @@ use forebay_hal::{Backend, ErrorKind, Paging, Properties};
 
 use crate::monitor::Monitor;
 use crate::process::Generation;
-use crate::{Barrier, Error, Result};
+use crate::{Barrier, Error, MemoryKind, Result};
 
 pub(crate) struct Driver {
     pub(crate) name: String,
@@ -102,6 +102,12 @@ impl Driver {
         self.call(operation, |backend| {
             call(backend.paging().ok_or_else(|| forebay_hal::Error::failed("paging", "not supported"))?)
         })
+    }
+
+    /// Whether the host can read and write memory of `kind` directly.
+    #[inline]
+    pub(crate) fn is_on_host(&self, kind: MemoryKind) -> bool {
+        kind != MemoryKind::Device || self.properties.shares_host_memory
     }
 
     /// Refuses an argument that belongs to the device of `other`.

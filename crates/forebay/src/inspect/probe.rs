@@ -46,8 +46,7 @@ pub(super) struct Probe {
 
 impl Probe {
     pub(super) fn new(driver: &Arc<Driver>, kind: MemoryKind) -> Self {
-        let is_on_host = kind != MemoryKind::Device || driver.properties.shares_host_memory;
-        Self { driver: Arc::clone(driver), is_on_host, on_device: None }
+        Self { driver: Arc::clone(driver), is_on_host: driver.is_on_host(kind), on_device: None }
     }
 
     /// Takes what it needs of the device, before the pool can have taken everything.

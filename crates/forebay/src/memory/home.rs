@@ -20,7 +20,7 @@ pub(crate) struct Home {
 impl Home {
     /// Whether the host can read and write the memory directly.
     pub(crate) fn is_on_host(&self) -> bool {
-        self.kind != MemoryKind::Device || self.timeline.driver.properties.shares_host_memory
+        self.timeline.driver.is_on_host(self.kind)
     }
 
     /// For a block that is being dropped: the count at home, and the pending stamps elsewhere, that

@@ -73,7 +73,7 @@ impl Pool {
 
     /// Whether the host can.
     pub fn is_on_host(&self) -> bool {
-        self.kind() != MemoryKind::Device || self.driver().properties.shares_host_memory
+        self.driver().is_on_host(self.kind())
     }
 
     /// Allocates `len` elements of arbitrary value, in the order of `stream`.

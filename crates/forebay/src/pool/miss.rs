@@ -18,7 +18,7 @@ use super::{Placed, PoolCore, Shard};
 use crate::biased::thread_number;
 use crate::driver::log_failure;
 use crate::order::{Reach, Stamp, Stamps};
-use crate::{Error, MemoryKind, OutOfMemory, Result};
+use crate::{Error, OutOfMemory, Result};
 
 const MOST_FRUITLESS_HOOK_CALLS: u32 = 8;
 const MOST_HOLDERS: usize = 5;
@@ -104,10 +104,9 @@ impl PoolCore {
 
     /// The device's other pools that draw on the same memory.
     fn rivals(&self) -> impl Iterator<Item = Arc<PoolCore>> {
-        let is_device = |pool: &PoolCore| {
-            pool.supply.kind == MemoryKind::Device && !pool.context.driver.properties.shares_host_memory
-        };
-        let competes = move |pool: &PoolCore| !std::ptr::eq(pool, self) && is_device(pool) == is_device(self);
+        let is_on_host = |pool: &PoolCore| pool.context.driver.is_on_host(pool.supply.kind);
+        let competes =
+            move |pool: &PoolCore| !std::ptr::eq(pool, self) && is_on_host(pool) == is_on_host(self);
         self.context.pools().into_iter().filter(move |pool| competes(pool))
     }
 
