@@ -1,7 +1,7 @@
 //! Recently freed small blocks, kept whole so that the next request of their class is one pop.
 
 use crate::class::{CLASS_BITS, set_bits_descending};
-use crate::heap::NONE;
+use crate::heap::{NONE, Node};
 use crate::{Block, BlockId, Heap};
 
 const STACKS: usize = 512;
@@ -91,22 +91,9 @@ impl CachedHeap {
         }
     }
 
-    /// What [`take`](Self::take) returned for a block that is still taken.
     #[inline(always)]
-    pub fn block(&self, id: BlockId) -> Block {
-        self.heap.block(id.0)
-    }
-
-    /// Keeps a number with a block for as long as it is taken, in a line that freeing it touches anyway.
-    #[inline(always)]
-    pub fn set_note(&mut self, id: BlockId, note: u32) {
-        self.heap.node_mut(id.0).previous_in_class = note;
-    }
-
-    /// What [`set_note`](Self::set_note) was given.
-    #[inline(always)]
-    pub fn note(&self, id: BlockId) -> u32 {
-        self.heap.node(id.0).previous_in_class
+    pub(crate) fn node_mut(&mut self, id: u32) -> &mut Node {
+        self.heap.node_mut(id)
     }
 
     /// Removes from the heap a block that was taken for `bytes`.

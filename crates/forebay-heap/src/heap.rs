@@ -52,11 +52,11 @@ enum State {
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(crate) struct Node {
-    start: u64,
+    pub(crate) start: u64,
     pub(crate) count: u64,
-    /// In a taken node, its holder's note.
+    /// In a node that a directory lists, its note.
     pub(crate) previous_in_class: u32,
-    /// Also chains unused nodes, and taken ones that a cache holds.
+    /// Also chains unused nodes, and taken ones that a cache or a directory holds.
     pub(crate) next_in_class: u32,
     pub(crate) len: u64,
     below: u32,

@@ -5,9 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
-use forebay_heap::{BlockId, CachedHeap};
+use forebay_heap::{BlockId, CachedHeap, Directory};
 
-use super::young::YoungBlocks;
 use super::{LISTED, PoolCore};
 use crate::biased::{BiasedGuard, BiasedLock};
 use crate::inspect::Inspector;
@@ -42,7 +41,8 @@ pub(crate) struct Shard {
 pub(super) struct ShardState {
     /// Its counts are on this shard's timeline.
     pub(super) heap: CachedHeap,
-    pub(super) young: YoungBlocks,
+    /// Raw blocks, each noted with its size.
+    pub(super) young: Directory,
     pub(super) parked: Vec<Parked>,
     /// Since the shard was last empty.
     pub(super) has_used_windows: bool,
@@ -102,7 +102,7 @@ impl Shard {
             quota: AtomicU64::new(0),
             state: BiasedLock::new(ShardState {
                 heap: pool.sizes.new_heap(),
-                young: YoungBlocks::default(),
+                young: Directory::default(),
                 parked: Vec::new(),
                 has_used_windows: false,
                 empty_blocks: 0,

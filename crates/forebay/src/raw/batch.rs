@@ -28,10 +28,12 @@ pub unsafe fn copy_batch(stream: &Stream, pieces: &[Piece]) -> Result<()> {
     }
     let mut batch = Batch::with_capacity(pieces.len());
     for ((to_end, from_end), run) in &runs {
-        for &Piece { to, from, bytes } in *run {
-            let (to, from) = (to_end.elements::<u8>(to, bytes)?, from_end.elements(from, bytes)?);
-            // SAFETY: the caller's promise.
-            unsafe { batch.add(to.destination(), from.source()) }?;
+        let Piece { to, from, bytes } = run[0];
+        let (to, from) = (to_end.elements::<u8>(to, bytes)?, from_end.elements(from, bytes)?);
+        // SAFETY: the caller's promise, and both ends hold the rest of the run.
+        unsafe {
+            batch.add(to.destination(), from.source())?;
+            batch.add_like(run[0], &run[1..]);
         }
     }
     stream.copy_batch(batch)
@@ -48,13 +50,11 @@ pub unsafe fn copy_parts(
     parts: impl Iterator<Item = (usize, usize, usize)> + Clone,
 ) -> Result<()> {
     let parts = parts.filter(|&(.., bytes)| bytes > 0);
-    let (to_bytes, from_bytes) =
-        parts.clone().fold((0, 0), |(to_end, from_end): (u64, u64), (to, from, bytes)| {
-            (to_end.max(to.saturating_add(bytes) as u64), from_end.max(from.saturating_add(bytes) as u64))
-        });
-    if to_bytes == 0 {
+    if parts.clone().next().is_none() {
         return Ok(());
     }
+    let to_bytes = End::extent(to, parts.clone().map(|(to, _, bytes)| to.saturating_add(bytes)))?;
+    let from_bytes = End::extent(from, parts.clone().map(|(_, from, bytes)| from.saturating_add(bytes)))?;
     let ends = End::pair(stream, (to, to_bytes), (from, from_bytes))?;
     let (to, from) = (ends.0.elements::<u8>(to, to_bytes)?, ends.1.elements(from, from_bytes)?);
     let mut batch = Batch::with_capacity(parts.size_hint().1.unwrap_or(0));

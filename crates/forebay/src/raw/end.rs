@@ -73,6 +73,14 @@ impl End {
         }
     }
 
+    /// The bytes from `address` to the end of its allocation. If Forebay knows of none, the greatest of `ends`.
+    pub(super) fn extent(address: Address, ends: impl Iterator<Item = usize>) -> Result<u64> {
+        Ok(match index::find(OPERATION, address)? {
+            Some(entry) => entry.base.0 + entry.block().bytes - address.0,
+            None => ends.max().unwrap_or(0) as u64,
+        })
+    }
+
     fn foreign(stream: &Stream, address: Address, bytes: u64, kind: MemoryKind) -> Self {
         let (timeline, context) = (Arc::clone(&stream.timeline), Arc::clone(&stream.device().context));
         let count = timeline.queued();
@@ -91,14 +99,15 @@ impl End {
         }
     }
 
-    /// Whether it is the end of these bytes, given its [`reach`](Self::reach).
+    /// Whether it is the end of these bytes, and there are some, given its [`reach`](Self::reach).
     #[inline(always)]
     pub(super) fn holds(&self, reach: &Range<u64>, address: Address, bytes: u64) -> bool {
         reach.contains(&address.0)
+            && bytes.wrapping_sub(1) < reach.end - address.0
             && (matches!(self, Self::Known(_)) || probe::may_be_readable(address, bytes))
     }
 
-    /// The arguments are those of [`at`](Self::at), or an address that it [`holds`](Self::holds).
+    /// The arguments are those of [`at`](Self::at).
     #[inline(always)]
     pub(super) fn elements<T: Pod>(&self, address: Address, bytes: u64) -> Result<Elements<'_, T>> {
         if align_of::<T>() > 1 && !address.0.is_multiple_of(align_of::<T>() as u64) {

@@ -92,6 +92,22 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
+    /// Adds `later` as copies between the same two ends as `last`, the piece that [`add`](Self::add) was just given.
+    /// Their addresses may differ from the back end's by one offset at each end.
+    ///
+    /// # Safety
+    /// They lie in the same two buffers or in host memory, as `last` does, and could all be borrowed as it was.
+    pub(crate) unsafe fn add_like(&mut self, last: Piece, later: &[Piece]) {
+        let added = *self.pieces.last().expect("a piece has been added");
+        let shift =
+            |at: Address, old: Address, new: Address| Address(at.0.wrapping_add(new.0.wrapping_sub(old.0)));
+        self.pieces.extend(later.iter().map(|piece| Piece {
+            to: shift(piece.to, last.to, added.to),
+            from: shift(piece.from, last.from, added.from),
+            bytes: piece.bytes,
+        }));
+    }
+
     /// Adds many copies between the same two ends, at less cost than [`add`](Self::add) for each.
     ///
     /// A part is `(to, from, len)`: where it begins in the destination and in the source, and its length.
