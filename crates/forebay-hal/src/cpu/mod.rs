@@ -5,6 +5,7 @@ mod mapping;
 mod shaped;
 mod stores;
 mod team;
+mod transpose;
 
 pub use mapping::{HostChunks, HostPages, prefer_huge_pages, system_memory};
 pub use stores::Stores;

@@ -97,7 +97,7 @@ unsafe fn copy_now(copy: &ShapedCopy) {
     unsafe { cpu::copy(copy, Stores::for_result(copy.bytes())) };
 }
 
-// SAFETY: one thread runs each queue in order, a point completes only after the tasks before it,
+// SAFETY: each queue's tasks run in order, a point completes only after the tasks before it,
 // and chunks and pages come zeroed from the system.
 unsafe impl Backend for Host {
     fn properties(&self) -> &Properties {
@@ -273,14 +273,13 @@ unsafe impl Backend for Host {
     unsafe fn copy_shaped(&self, stream: StreamHandle, copy: &ShapedCopy) -> Result<()> {
         let copy = copy.clone();
         // SAFETY: the caller keeps both sides valid, disjoint and ordered until the task has run.
-        unsafe { queue(stream).push(Box::new(move || copy_now(&copy))) }
+        unsafe { queue(stream).push_move(copy.bytes(), move || copy_now(&copy)) }
     }
 
     unsafe fn copy_pieces(&self, stream: StreamHandle, table: &[Piece]) -> Result<()> {
-        let (table, stores) =
-            (table.to_vec(), Stores::for_result(table.iter().map(|piece| piece.bytes).sum()));
+        let (table, bytes) = (table.to_vec(), table.iter().map(|piece| piece.bytes).sum());
         // SAFETY: the caller keeps every piece valid, disjoint and ordered until the task has run.
-        unsafe { queue(stream).push(Box::new(move || cpu::copy_pieces(&table, stores))) }
+        unsafe { queue(stream).push_move(bytes, move || cpu::copy_pieces(&table, Stores::for_result(bytes))) }
     }
 
     unsafe fn fill(
@@ -291,7 +290,7 @@ unsafe impl Backend for Host {
         pattern: Pattern,
     ) -> Result<()> {
         // SAFETY: the caller keeps the range valid and ordered until the task has run.
-        unsafe { queue(stream).push(Box::new(move || cpu::fill(destination, bytes, pattern))) }
+        unsafe { queue(stream).push_move(bytes, move || cpu::fill(destination, bytes, pattern)) }
     }
 
     unsafe fn count_differences(
@@ -304,10 +303,10 @@ unsafe impl Backend for Host {
     ) -> Result<()> {
         // SAFETY: the caller keeps the range and the aligned counter valid and ordered until the task has run.
         unsafe {
-            queue(stream).push(Box::new(move || {
+            queue(stream).push_move(bytes, move || {
                 let counter = counter.0 as *mut u64;
                 *counter = (*counter).wrapping_add(cpu::count_differences(source, bytes, pattern));
-            }))
+            })
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::cpu::LEAST_SHARE;
 use crate::{Callback, Error, Result};
 
 #[derive(Default)]
@@ -47,6 +48,20 @@ impl Queue {
         state.tasks.push_back(task);
         self.pushed.fetch_add(1, Ordering::Release);
         self.task_pushed.notify_one();
+        Ok(())
+    }
+
+    /// Pushes a task that moves `bytes`. If nothing is ahead of it, and it takes less time than waking the queue's
+    /// thread would, it runs here and now.
+    pub(super) fn push_move(
+        self: &Arc<Self>,
+        bytes: u64,
+        task: impl FnOnce() + Send + 'static,
+    ) -> Result<()> {
+        if bytes > LEAST_SHARE || !self.end().is_reached() {
+            return self.push(Box::new(task));
+        }
+        task();
         Ok(())
     }
 
