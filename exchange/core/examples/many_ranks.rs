@@ -1,11 +1,11 @@
-//! Times one rank's schedule for jobs of up to 65,536 ranks, without launching them, and reports the memory that
-//! it and all ranks' tiles take. Each case runs in a process of its own, whose resident memory Linux reports.
+//! Times one rank's schedule and copies for jobs of up to 65,536 ranks, without launching them, and reports the memory that
+//! they and all ranks' tiles take. Each case runs in a process of its own, whose resident memory Linux reports.
 
 use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use forebay_exchange::{Ghosts, Holding, Schedule, Tile};
+use forebay_exchange::{Copies, Ghosts, Holding, Schedule, Tile};
 
 fn peak_kib() -> Result<f64> {
     let status = std::fs::read_to_string("/proc/self/status")?;
@@ -29,6 +29,7 @@ fn measure(kind: &str, ranks: usize) -> Result<()> {
         let holdings = holdings.collect::<Result<Vec<_>>>()?;
         (Instant::now(), Schedule::redistribution(&shape, &holdings, rank)?)
     };
+    let _copies = Copies::new(&schedule, 16, &[])?;
     let (time, peers, mib) = (start.elapsed(), schedule.sends().count(), (peak_kib()? - before) / 1024.0);
     println!("{kind:8} {ranks:6} ranks {peers:6} peers {time:10.2?} {mib:6.1} MiB");
     Ok(())

@@ -84,7 +84,7 @@ fn main() -> Result<()> {
         if ranks.rank() == 0 {
             let device = stream.device().name();
             println!(
-                "Forebay on {device}, {side}^3, grid {rows}x{columns}, {name}: X to Y {:.1} ms, Y to Z {:.1} ms",
+                "Forebay on {device}, {side}^3, grid {rows}x{columns}, {name}: X to Y {:.3} ms, Y to Z {:.3} ms",
                 times[0], times[1]
             );
         }

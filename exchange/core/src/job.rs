@@ -45,13 +45,22 @@ impl<T: Pod> Advance for Job<T> {
 type Unattended = Vec<Weak<Mutex<dyn Advance>>>;
 thread_local!(static UNATTENDED: RefCell<Unattended> = RefCell::default());
 
-/// Any wait keeps this thread's other exchanges moving, so ranks may finish them in different orders.
-pub(crate) fn advance_others() {
-    _ = UNATTENDED.try_with(|jobs| {
+/// Any wait keeps this thread's other exchanges moving, so ranks may finish them in different orders. Returns
+/// whether any is left.
+pub(crate) fn advance_others() -> bool {
+    let advance = |jobs: &RefCell<Unattended>| {
+        let mut is_any_left = false;
         jobs.borrow_mut().retain(|job| {
-            job.upgrade().is_some_and(|job| job.try_lock().is_none_or(|mut job| !job.advance(Pace::Return)))
+            let Some(job) = job.upgrade() else { return false };
+            // The one that is locked is the caller's.
+            let Some(mut job) = job.try_lock() else { return true };
+            let is_left = !job.advance(Pace::Return);
+            is_any_left |= is_left;
+            is_left
         });
-    });
+        is_any_left
+    };
+    UNATTENDED.try_with(advance).unwrap_or(false)
 }
 
 static THREADS: Mutex<usize> = Mutex::new(0);
@@ -78,8 +87,7 @@ impl Drop for Counted {
 /// that were left running.
 fn end_all_before_finalize() {
     extern "C" fn on_delete(_: ffi::MPI_Comm, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
-        while UNATTENDED.try_with(|jobs| !jobs.borrow().is_empty()) == Ok(true) {
-            advance_others();
+        while advance_others() {
             std::thread::yield_now();
         }
         THREAD_ENDED.wait_while(&mut THREADS.lock(), |threads| *threads > 0);

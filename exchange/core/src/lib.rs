@@ -30,6 +30,8 @@ mod pending;
 mod plan;
 mod ranks;
 
+#[doc(hidden)]
+pub use engine::Copies;
 pub use error::{Error, ErrorKind, Result};
 pub use geometry::{Ghosts, Holding, MOST_AXES, Schedule, Tile};
 pub use mpi;

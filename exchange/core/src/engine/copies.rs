@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use forebay::{Layout, Stream, View, ViewMut};
 
-use crate::Result;
 use crate::geometry::{Message, Piece, Place};
+use crate::{Result, Schedule};
 
 /// The caller's buffers, as bytes.
 pub(crate) enum Ends<'a> {
@@ -101,15 +101,34 @@ pub(super) struct Leg {
 }
 
 impl Leg {
-    pub(super) fn new(message: &Message, element: usize, is_near: bool) -> Result<Self> {
-        Ok(Self { peer: message.peer, parcel: Parcel::new(&message.pieces, element)?, is_near, offset: 0 })
-    }
-
     /// Lays the legs end to end, each at a multiple of `alignment`, and returns the bytes that they take.
     pub(super) fn lay_out<'a>(legs: impl Iterator<Item = &'a mut Leg>, alignment: usize) -> usize {
         legs.fold(0, |end, leg| {
             leg.offset = end;
             end.saturating_add(leg.parcel.bytes.next_multiple_of(alignment))
+        })
+    }
+}
+
+/// Every copy of one rank's exchange. It is public only so that planning can be measured without launching the ranks.
+pub struct Copies {
+    pub(super) sends: Vec<Leg>,
+    pub(super) receives: Vec<Leg>,
+    pub(super) own: Parcel,
+}
+
+impl Copies {
+    /// For elements of `element` bytes. `near` lists, in order, the peers that share memory with this rank.
+    pub fn new(schedule: &Schedule, element: usize, near: &[usize]) -> Result<Self> {
+        let leg = |&Message { peer, ref pieces }: &Message| {
+            let is_near = near.binary_search(&peer).is_ok();
+            Ok(Leg { peer, parcel: Parcel::new(pieces, element)?, is_near, offset: 0 })
+        };
+        let legs = |messages: &[Message]| messages.iter().map(leg).collect::<Result<Vec<_>>>();
+        Ok(Self {
+            sends: legs(&schedule.sends)?,
+            receives: legs(&schedule.receives)?,
+            own: Parcel::new(&schedule.own, element)?,
         })
     }
 }

@@ -8,6 +8,7 @@ mod transport;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+pub use copies::Copies;
 pub(crate) use copies::Ends;
 use copies::{Leg, Parcel};
 use forebay::{Buffer, Event, Stream};
@@ -83,11 +84,6 @@ impl Engine {
         options: &PlanOptions,
     ) -> Result<Self> {
         let (all, device) = (&common.comm, common.stream.device());
-        let legs = |messages: &[Message], near: &[usize]| {
-            let leg =
-                |message: &Message| Leg::new(message, element, near.binary_search(&message.peer).is_ok());
-            messages.iter().map(leg).collect::<Result<Vec<_>>>()
-        };
         let prepare = || {
             let sent = schedule.sends.iter().map(Message::len).fold(0, usize::saturating_add);
             let len = schedule.input_len.max(schedule.output_len).max(sent);
@@ -95,20 +91,12 @@ impl Engine {
                 len.saturating_mul(element) <= MOST_BYTES,
                 "the size of {len} elements of {element} bytes overflows"
             );
-            let (near, own) = (common.near(options.share_among), Parcel::new(&schedule.own, element)?);
+            let copies = Copies::new(schedule, element, common.near(options.share_among))?;
             let (main, side, clock) = (device.stream()?, device.stream()?, device.stream()?);
-            let own_packed = side.alloc(if is_in_place { own.bytes } else { 0 })?;
-            Ok((
-                legs(&schedule.sends, near)?,
-                legs(&schedule.receives, near)?,
-                own,
-                own_packed,
-                main,
-                side,
-                clock,
-            ))
+            let own_packed = side.alloc(if is_in_place { copies.own.bytes } else { 0 })?;
+            Ok((copies, own_packed, main, side, clock))
         };
-        let (mut sends, mut receives, own, own_packed, main, side, clock) = all.agree(prepare())?;
+        let (Copies { mut sends, mut receives, own }, own_packed, main, side, clock) = all.agree(prepare())?;
         let window = open_window(common, &mut sends, &mut receives);
         let transport = Transport::new(common, options, &mut sends, &mut receives)?;
         Ok(Self {

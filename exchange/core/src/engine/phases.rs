@@ -45,8 +45,8 @@ impl Phase {
 #[derive(Clone, Copy)]
 pub(crate) enum Pace<'a> {
     Return,
-    /// Wait, and call this meanwhile.
-    Wait(&'a dyn Fn()),
+    /// Wait, and call this meanwhile for as long as it says that it has more to do.
+    Wait(&'a dyn Fn() -> bool),
     /// Wait, and leave the core to the caller's work.
     Background,
 }
@@ -134,15 +134,18 @@ impl Engine {
                 self.phase = next;
                 return true;
             }
-            match pace {
+            let has_other_work = match pace {
                 Pace::Return => return false,
                 Pace::Wait(meanwhile) => meanwhile(),
-                Pace::Background => {}
-            }
-            if began.elapsed() > SPIN && (matches!(pace, Pace::Background) || self.copies_need_the_core()) {
-                std::thread::sleep(NAP);
-            } else {
+                Pace::Background => false,
+            };
+            if began.elapsed() <= SPIN || !(matches!(pace, Pace::Background) || self.copies_need_the_core()) {
                 std::thread::yield_now();
+            } else if self.awaits_only_host_copies() && !has_other_work {
+                // Each nap's end would interrupt them. The next poll sees any failure.
+                _ = (self.main.synchronize(), self.side.synchronize());
+            } else {
+                std::thread::sleep(NAP);
             }
         }
     }
@@ -150,6 +153,10 @@ impl Engine {
     /// A host stream is a thread, and a rank is often bound to one core.
     fn copies_need_the_core(&self) -> bool {
         self.main.device().properties().shares_host_memory && matches!(self.are_streams_idle(), Ok(false))
+    }
+
+    fn awaits_only_host_copies(&self) -> bool {
+        matches!(self.phase, Phase::Draining(_)) && self.copies_need_the_core()
     }
 
     fn are_streams_idle(&self) -> Result<bool> {
