@@ -120,3 +120,29 @@ fn staging_stays_bounded_however_much_is_uploaded() {
     assert!((1..=4).contains(&pinned_chunks), "{pinned_chunks} chunks");
     assert_eq!(sim.violations(), [""; 0]);
 }
+
+#[test]
+fn a_crowd_of_streams_keeps_an_exact_peak_and_still_shares_a_limit() {
+    let sim = Sim::new(SimOptions::default());
+    let device = sim.device();
+    let streams = Vec::from_iter((0..200).map(|_| device.stream().unwrap()));
+    let churn = || {
+        let (mut random, mut live, mut peak) = (fastrand::Rng::with_seed(1), Vec::new(), 0);
+        for step in 0..20_000 {
+            if step >= 1000 {
+                live.swap_remove(random.usize(..1000));
+            }
+            live.push(streams[random.usize(..200)].alloc::<u8>(random.usize(1..500)).unwrap());
+            peak = peak.max(live.iter().map(|buffer| buffer.len() as u64).sum());
+        }
+        peak
+    };
+    assert_eq!(churn(), device.pool().stats().peak_live_bytes);
+    device.pool().reset_peaks();
+    assert_eq!(churn(), device.pool().stats().peak_live_bytes);
+
+    let reserved = device.pool().stats().reserved_bytes;
+    device.pool().set_limit(Some(reserved)).unwrap();
+    streams.iter().step_by(50).for_each(|stream| drop(stream.alloc_zeroed::<u8>(reserved as usize).unwrap()));
+    assert_eq!(sim.violations(), [""; 0]);
+}

@@ -16,6 +16,8 @@ pub(super) struct Books {
     pub(super) policy: Policy,
     /// Oldest first.
     pub(super) spare: Vec<Spare>,
+    /// Counts the shards of a crowd that have been sampled, so that each has its turn.
+    pub(super) sampled: usize,
 }
 
 /// Idle memory in no shard: reserved ahead, or last used by other streams than the one that allocated it.
@@ -29,7 +31,13 @@ pub(super) struct Spare {
 
 impl Books {
     pub(super) fn new(backing: Backing) -> Self {
-        Self { backing, windows: Windows::default(), policy: Policy::default(), spare: Vec::new() }
+        Self {
+            backing,
+            windows: Windows::default(),
+            policy: Policy::default(),
+            spare: Vec::new(),
+            sampled: 0,
+        }
     }
 
     /// Makes all that the shard at `slot` has cached or parked either free in its heap or spare, and

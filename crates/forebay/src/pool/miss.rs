@@ -1,23 +1,23 @@
 //! Finding memory for a request that its shard's heap could not serve.
 
 use std::cell::Cell;
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use forebay_hal::ErrorKind;
 use forebay_heap::{FreeRuns, Run};
 use parking_lot::MutexGuard;
-use smallvec::SmallVec;
 
 use super::books::{Books, Spare};
 use super::plan::{Plan, Planner, Round, pieces_to_map};
-use super::policy::Users;
+use super::policy::CROWD;
 use super::shard::IN_WINDOW;
 use super::survey::{Depth, Survey, Wait};
 use super::{Placed, PoolCore, Shard};
 use crate::biased::thread_number;
 use crate::driver::log_failure;
-use crate::order::{Reach, Stamp, Stamps};
+use crate::order::{Stamp, Stamps};
 use crate::{Error, OutOfMemory, Result};
 
 const MOST_FRUITLESS_HOOK_CALLS: u32 = 8;
@@ -149,7 +149,10 @@ impl PoolCore {
         round: Round,
     ) -> Result<Option<(Plan, FreeRuns, Stamps)>> {
         let Request { shard: own, bytes, len, .. } = *request;
-        let (shards, users) = self.shards_to_survey(own, round);
+        let (mut shards, users) = self.shards_to_survey(own, round);
+        if round == Round::Gentle && shards.len() > CROWD {
+            self.sample_crowd(books, &mut shards, (own, len), users);
+        }
         let horizons = self.horizons(books, own, &shards, round)?;
         let wait_for = |stamp: Stamp| {
             let (follows, reach) = horizons.get(stamp.slot as usize).copied().unwrap_or_default();
@@ -188,49 +191,6 @@ impl PoolCore {
         let stamps = survey.stamps_on(books, &held);
         survey.claim(books, &held);
         Ok(Some((plan, held, stamps)))
-    }
-
-    /// Locking a shard that another thread is using slows that thread, so the gentle round does not.
-    fn shards_to_survey(&self, own: &Shard, round: Round) -> (Vec<&Shard>, Users) {
-        let (mut shards, mut streams, mut threads) = (Vec::new(), 0, SmallVec::<[usize; 8]>::new());
-        for shard in self.shards.iter().map(|shard| &**shard) {
-            let (thread, is_own) = (shard.thread.load(Relaxed), std::ptr::eq(shard, own));
-            let is_open = is_own || thread != 0 && shard.timeline.is_open();
-            if is_open {
-                streams += 1;
-                threads.push(thread);
-            }
-            if is_own || thread != 0 && (round != Round::Gentle || !is_open || thread == thread_number()) {
-                shards.push(shard);
-            }
-        }
-        threads.sort_unstable();
-        threads.dedup();
-        (shards, Users { streams, threads: threads.len() as u64 })
-    }
-
-    /// For each slot that matters: the count that `own` already follows, and how far it could wait.
-    fn horizons(
-        &self,
-        books: &Books,
-        own: &Shard,
-        shards: &[&Shard],
-        round: Round,
-    ) -> Result<SmallVec<[(u64, Reach); 8]>> {
-        let mut involved: Stamps = shards.iter().map(|shard| shard.timeline.stamp(u64::MAX)).collect();
-        involved.extend(books.spare.iter().flat_map(|spare| spare.stamps.iter()));
-        let can_wait = round != Round::Gentle && own.timeline.reach().late == u64::MAX;
-        let mut horizons = SmallVec::new();
-        for stamp in involved.iter() {
-            let (other, slot) = (self.context.timeline(stamp.slot), stamp.slot as usize);
-            if stamp.slot != own.timeline.slot && !self.context.is_known_complete(stamp) {
-                other.poll()?;
-            }
-            horizons.resize(horizons.len().max(slot + 1), Default::default());
-            horizons[slot] =
-                (own.timeline.follows(other), if can_wait { other.reach() } else { Reach::default() });
-        }
-        Ok(horizons)
     }
 
     /// Makes the block. `held` is memory that is in nobody's books, and includes any growth on return.
@@ -307,7 +267,7 @@ impl PoolCore {
         let holders = self.inspector.holders().into_iter().filter(|holder| holder.live_bytes > 0);
         let rivals = self.rivals().filter(|pool| self.limit().is_none() && pool.live() > 0);
         let mut other_pools: Vec<_> = rivals.map(|pool| (pool.name.clone(), pool.live())).collect();
-        other_pools.sort_by_key(|&(_, live)| std::cmp::Reverse(live));
+        other_pools.sort_by_key(|&(_, live)| Reverse(live));
         other_pools.truncate(MOST_HOLDERS);
         OutOfMemory {
             holders: holders.take(MOST_HOLDERS).collect(),

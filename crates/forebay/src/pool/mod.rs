@@ -11,6 +11,7 @@ mod core;
 mod extents;
 mod handle;
 mod miss;
+mod neighbours;
 mod options;
 mod plan;
 mod policy;

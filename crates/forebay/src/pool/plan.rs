@@ -136,13 +136,20 @@ impl Planner<'_> {
         }
         let lead = self.books.backing.extendable(free, self.len);
         let needed = (self.len - lead.len()).next_multiple_of(self.sizes.grain);
-        let step = if ahead { self.sizes.growth_step(self.reserved) } else { 0 };
-        let growth = needed.max(self.sizes.whole_grains(step.min(self.slack).min(room)));
+        let growth = needed.max(self.sizes.whole_grains(self.step(ahead).min(self.slack).min(room)));
         (growth <= room).then(|| Plan::Pages { stitch: Stitch::starting_with(lead), growth, edge: None })
     }
 
     fn chunk(&self, room: u64, ahead: bool) -> Option<Plan> {
-        let step = if ahead { self.sizes.growth_step(self.reserved) } else { 0 };
-        self.books.backing.chunk_len(self.len, step, self.room).filter(|_| self.len <= room).map(Plan::Chunk)
+        self.books
+            .backing
+            .chunk_len(self.len, self.step(ahead), self.room)
+            .filter(|_| self.len <= room)
+            .map(Plan::Chunk)
+    }
+
+    /// All of a growth goes to the stream that asked.
+    fn step(&self, ahead: bool) -> u64 {
+        if ahead { self.sizes.growth_step(self.reserved).min(self.extra) } else { 0 }
     }
 }

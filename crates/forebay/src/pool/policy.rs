@@ -20,6 +20,9 @@ const SLACK_OF_MANY_STREAMS: u64 = 180;
 const SLACK_BOUGHT_AT_ONCE: u64 = 17;
 const MOST_SLACK: u64 = 240;
 
+/// More streams than this are a crowd: too many to visit them all for one allocation.
+pub(super) const CROWD: usize = 16;
+
 /// The fixed sizes of one pool, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sizes {
@@ -107,8 +110,11 @@ impl Policy {
 
     /// How much the pool may hold before it prefers waits and page moves to growth.
     pub(super) fn allowance(&self, sizes: Sizes, users: Users) -> u64 {
-        let (slack, least_grains) =
-            if users.streams > 1 { (SLACK_OF_MANY_STREAMS, 16) } else { (SLACK_OF_ONE_STREAM, 4) };
+        let (slack, least_grains) = if users.streams > 1 {
+            (SLACK_OF_MANY_STREAMS, (2 * users.streams).max(16))
+        } else {
+            (SLACK_OF_ONE_STREAM, 4)
+        };
         let slack = self.demand / 1000 * (slack + self.bought_slack).min(MOST_SLACK);
         // Taking memory from another thread stalls that thread, so each gets room to swing in.
         self.demand
@@ -117,9 +123,12 @@ impl Policy {
     }
 
     /// What a stream takes from a free run beyond its request. Whole runs keep memory in one piece and
-    /// misses rare, but threads would take them back and forth.
+    /// misses rare, but threads would take them back and forth, and so would a crowd.
     pub(super) fn extra_to_take(&self, sizes: Sizes, users: Users) -> u64 {
         match users.threads {
+            _ if users.streams > CROWD as u64 => {
+                sizes.whole_grains(self.demand / users.streams / 2).max(sizes.grain)
+            }
             0 | 1 => u64::MAX,
             threads => sizes.whole_grains(self.demand / (threads * threads)).max(sizes.grain),
         }

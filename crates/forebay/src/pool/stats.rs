@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::policy::CROWD;
 use super::{PoolCore, Shard};
 
 /// A pool's counters at one moment. Sizes are in bytes.
@@ -41,7 +42,8 @@ pub(super) struct Counters {
     driver_allocations: AtomicU64,
     pages_moved: AtomicU64,
     page_move_nanoseconds: AtomicU64,
-    sharing_quotas: Mutex<()>,
+    /// The part of the peak of live bytes that is in no shard's quota.
+    unshared: Mutex<u64>,
 }
 
 impl Counters {
@@ -86,20 +88,30 @@ impl PoolCore {
 
     pub(super) fn reset_peaks(&self) {
         self.counters.peak_reserved.store(self.counters.reserved(), Relaxed);
+        let mut unshared = self.counters.unshared.lock();
+        *unshared = 0;
         self.counters.peak_live.store(self.live(), Relaxed);
-        self.inspector.reset_peaks();
         self.shards.iter().for_each(|shard| shard.quota.store(0, Relaxed));
+        drop(unshared);
+        self.inspector.reset_peaks();
     }
 
     /// Updates the peak of live bytes, after `riser` has passed its quota.
     ///
     /// The quotas add up to the peak, so no new peak is possible until a shard passes its own. That
-    /// spares the fast path a counter that all threads write.
+    /// spares the fast path a counter that all threads write. A crowd's shares would be too small to last, so its
+    /// headroom is handed out on demand.
     pub(super) fn share_quotas(&self, riser: &Shard) {
-        let Some(_sharing) = self.counters.sharing_quotas.try_lock() else { return };
+        let Some(mut unshared) = self.counters.unshared.try_lock() else { return };
+        let risen = riser.live();
+        if let Some(left) = unshared.checked_sub(risen.saturating_sub(riser.quota.load(Relaxed))) {
+            *unshared = left;
+            return riser.quota.store(risen, Relaxed);
+        }
         let users = self.shards.iter().filter(|shard| shard.live() > 0);
         let (live, count) = users.fold((0, 1), |(live, count), shard| (live + shard.live(), count + 1));
         let mut headroom = self.counters.peak_live.fetch_max(live, Relaxed).saturating_sub(live);
+        *unshared = if self.shards.iter().nth(CROWD).is_some() { std::mem::take(&mut headroom) } else { 0 };
         let share = headroom / count;
         for other in self.shards.iter().filter(|shard| !std::ptr::eq(&***shard, riser)) {
             let (live, extra) = (other.live(), if other.live() > 0 { share.min(headroom) } else { 0 });

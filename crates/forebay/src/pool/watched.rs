@@ -40,8 +40,13 @@ impl Shard {
         })?;
         // SAFETY: the block has just been placed.
         let guarded = unsafe { checker.guard(placed.start, bytes) };
-        // If the guards could not be written, work on them may be pending, so the memory is never used again.
-        self.count_free(&mut self.lock(), if guarded.is_ok() { padded - bytes } else { padded });
+        // Guards that could not be written may still have work pending.
+        let is_spare = guarded.is_err() && self.context.synchronize_device().is_ok();
+        let mut state = self.lock();
+        if is_spare {
+            state.take_back(placed.id, placed.start, padded, self.timeline.stamp(0), Stamps::default());
+        }
+        self.count_free(&mut state, if guarded.is_ok() { padded - bytes } else { padded });
         Ok(Placed { start: guarded?.0, ..placed })
     }
 
