@@ -8,6 +8,7 @@ mod progress;
 mod replay;
 mod report;
 mod selftest;
+mod soak;
 
 use std::process::ExitCode;
 
@@ -66,6 +67,9 @@ fn run(Arguments { backend, json, command }: Arguments) -> anyhow::Result<ExitCo
     let backend = backend.as_deref();
     match command {
         Command::Devices => devices::run(backend.map(|name| open(Some(name))).transpose()?).print(json),
+        Command::Selftest(selftest::Options { soak: Some(seconds), seed, .. }) => {
+            soak::run(&open(backend)?, seed, seconds)?.print(json)
+        }
         Command::Selftest(options) => selftest::run(&open(backend)?, &options)?.print(json),
         Command::Replay(options) => replay::run(&open(backend)?, &options)?.print(json),
         Command::Plan(options) => plan::run(&options)?.print(json),

@@ -12,7 +12,14 @@ use crate::report::{Report, table};
 #[derive(clap::Args)]
 pub struct Options {
     /// Run only the cases whose names contain this
+    #[arg(conflicts_with = "soak")]
     filter: Option<String>,
+    /// Instead, run random programs for this long and check every byte. Some take nearly all of a GPU's free memory.
+    #[arg(long, value_name = "SECONDS")]
+    pub soak: Option<u32>,
+    /// The seed of the first random program
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "soak")]
+    pub seed: u64,
 }
 
 #[derive(Serialize)]

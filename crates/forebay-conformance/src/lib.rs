@@ -13,8 +13,10 @@ mod cases;
 mod gate;
 mod random;
 pub mod sim;
+mod soak;
 
 pub use axpy::{Axpy, kernel_source};
 pub use cases::{Case, Verdict, cases};
 pub use gate::Gate;
 pub use random::run_random_program;
+pub use soak::{Holding, Soak, soak, soak_simulated};

@@ -1,7 +1,9 @@
 //! Seeded programs on the simulated device, whose checker sees every unordered access.
 
-use forebay_conformance::run_random_program;
+use std::time::Duration;
+
 use forebay_conformance::sim::{Sim, SimOptions};
+use forebay_conformance::{run_random_program, soak, soak_simulated};
 
 #[test]
 fn random_programs_have_no_unordered_access_and_leak_nothing() {
@@ -79,5 +81,25 @@ fn the_checker_catches_one_removed_wait_through_a_page_alias() {
         assert_eq!(sim.violations().is_empty(), !remove_wait);
         gate.open().unwrap();
         device.synchronize().unwrap();
+    }
+}
+
+#[test]
+fn programs_go_on_past_a_failed_call() {
+    // A soak runs one program on each core, however short it is.
+    for first_seed in (0..400).step_by(2) {
+        let soak = soak_simulated(first_seed, Duration::ZERO).unwrap();
+        assert!(soak.operations >= 100 * soak.programs && soak.checked_bytes > 0, "{soak:?}");
+    }
+}
+
+#[test]
+fn a_soak_of_many_threads_has_no_unordered_access() {
+    // Every fourth seed would take all of the device's memory.
+    for seed in (0..12).filter(|seed| seed % 4 != 3) {
+        let sim = Sim::new(SimOptions { seed, ..SimOptions::default() });
+        let soak = soak(&sim.device(), seed, Duration::ZERO).unwrap();
+        assert!(soak.operations >= 400, "{soak:?}");
+        assert_eq!((sim.violations(), sim.resources()), (vec![], 0));
     }
 }

@@ -4,7 +4,9 @@ mod arena;
 mod batches;
 mod copies;
 mod cuda_peers;
+mod extremes;
 mod launch;
+mod loads;
 mod native;
 mod permutations;
 mod pipeline;
@@ -37,6 +39,8 @@ pub struct Options {
 enum Group {
     /// Allocating and freeing
     Pool,
+    /// The slowest allocations, freeing on another thread, 1,000 streams and a million blocks
+    Extremes,
     /// Uploads, downloads, pinning, batches and permutations
     Transfer,
     /// Launches and replays
@@ -101,7 +105,7 @@ fn call_name(device: &Device, cuda: &'static str, host: &'static str) -> &'stati
 
 pub fn run(device: &Device, options: &Options) -> Result<Vec<Row>> {
     if let Some(folder) = &options.export_loads {
-        return pool::export_loads(folder).and_then(|()| batches::export_loads(folder)).map(|()| Vec::new());
+        return loads::export(folder).and_then(|()| batches::export_loads(folder)).map(|()| Vec::new());
     }
     let is_wanted =
         |case: &str| options.only.as_ref().is_none_or(|text| text.split('|').any(|text| case.contains(text)));
@@ -109,6 +113,7 @@ pub fn run(device: &Device, options: &Options) -> Result<Vec<Row>> {
     for group in options.group.as_ref().map_or(Group::value_variants(), std::slice::from_ref) {
         rows.extend(match group {
             Group::Pool => pool::run(device)?,
+            Group::Extremes => extremes::run(device)?,
             Group::Launch => launch::run(device)?,
             Group::Pipeline => {
                 let arena = if is_wanted("arena") { arena::run(device)? } else { Vec::new() };

@@ -1,75 +1,21 @@
-//! Synthetic loads: a fixed number of blocks stay live while random ones are replaced.
+//! Allocating and freeing, beside the back end's own calls.
 
-use std::ops::RangeInclusive;
-use std::path::Path;
-use std::sync::Barrier;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
 use forebay::{Address, Buffer, Device, MemoryKind, Pool, PoolOptions, Stream, StreamOptions};
-use forebay_trace::{Step, Trace, TraceBuilder, write_csv};
+use forebay_trace::Step;
 
+use super::loads::{LOADS, Load};
 use super::native::NativeBuffers;
 use super::{Group, Row, call_name};
 use crate::player::{Allocator, Player};
 
-const KIB: u64 = 1 << 10;
-const MIB: u64 = 1 << 20;
 /// The driver is so slow that this share of the replacements times it well enough.
 const BASELINE_SHARE: usize = 40;
 
-struct Load {
-    name: &'static str,
-    threads: u64,
-    live: usize,
-    replacements: usize,
-    /// Drawn log-uniformly.
-    bytes: RangeInclusive<u64>,
-}
-
-const LOADS: [Load; 4] = [
-    Load { name: "hot", threads: 1, live: 1, replacements: 40_000, bytes: 64 * KIB..=64 * KIB },
-    Load { name: "churn-1k", threads: 1, live: 1000, replacements: 40_000, bytes: 256..=4 * MIB },
-    Load { name: "churn-50k", threads: 1, live: 50_000, replacements: 40_000, bytes: 256..=256 * KIB },
-    Load { name: "8-threads", threads: 8, live: 200, replacements: 10_000, bytes: 256..=4 * MIB },
-];
-
 impl Load {
-    /// One for each thread.
-    fn traces(&self, replacements: usize) -> impl Iterator<Item = Trace> {
-        (0..self.threads).map(move |seed| {
-            let (mut random, mut builder) = (fastrand::Rng::with_seed(seed), TraceBuilder::default());
-            let (least, most) = (*self.bytes.start() as f64, *self.bytes.end() as f64);
-            for step in 0..self.live + replacements {
-                if step >= self.live {
-                    builder.free(random.u32(..self.live as u32), None);
-                }
-                builder.allocate((least * (most / least).powf(random.f64())) as u64, 0);
-            }
-            builder.finish()
-        })
-    }
-
-    /// The median thread's result. `time` waits at the barrier once, after any warm-up.
-    fn on_threads(
-        &self,
-        replacements: usize,
-        time: impl Fn(&Trace, &Barrier) -> Result<f64> + Sync,
-    ) -> Result<f64> {
-        let (traces, barrier) =
-            (Vec::from_iter(self.traces(replacements)), Barrier::new(self.threads as usize));
-        let mut results = std::thread::scope(|scope| {
-            let threads: Vec<_> = traces.iter().map(|trace| scope.spawn(|| time(trace, &barrier))).collect();
-            let join = |thread: std::thread::ScopedJoinHandle<'_, _>| {
-                thread.join().map_err(|_| anyhow!("a thread panicked"))?
-            };
-            threads.into_iter().map(join).collect::<Result<Vec<f64>>>()
-        })?;
-        results.sort_by(f64::total_cmp);
-        Ok(results[results.len() / 2])
-    }
-
-    fn time_forebay(&self, device: &Device) -> Result<f64> {
+    pub fn time_forebay(&self, device: &Device) -> Result<f64> {
         let pool = Pool::new(device, PoolOptions::default())?;
         self.on_threads(self.replacements, |trace, barrier| {
             let stream = device.stream_with(StreamOptions { pool: Some(pool.clone()), ..Default::default() });
@@ -168,15 +114,4 @@ pub fn run(device: &Device) -> Result<Vec<Row>> {
         }
     }
     Ok(rows)
-}
-
-/// Writes `NAME.THREAD.csv` for each thread of each load, so that other allocators can play the same.
-pub fn export_loads(folder: &Path) -> Result<()> {
-    std::fs::create_dir_all(folder)?;
-    for load in &LOADS {
-        for (thread, trace) in load.traces(load.replacements).enumerate() {
-            write_csv(&folder.join(format!("{}.{thread}.csv", load.name)), &trace)?;
-        }
-    }
-    Ok(())
 }

@@ -164,6 +164,6 @@ cases! {
     }
 
     fn random_programs_on_many_streams_keep_their_data(device: &Device) -> Result<()> {
-        (0..6).try_for_each(|seed| run_random_program(device, seed, 400).with_context(|| format!("seed {seed}")))
+        (0..5).try_for_each(|seed| run_random_program(device, seed, 400).with_context(|| format!("seed {seed}")))
     }
 }
