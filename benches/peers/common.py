@@ -19,8 +19,15 @@ def output_of(command: Sequence[object]) -> str:
     ).stdout
 
 
-def ask_forebay(forebay: Path, *arguments: object) -> Any:
-    return json.loads(output_of([forebay, *arguments, "--backend", "cuda", "--json"]))
+def ask_forebay(forebay: Path, *arguments: object, backend: str = "cuda", cores: int | None = None) -> Any:
+    confined = ["taskset", "--cpu-list", f"0-{cores - 1}"] if cores else []
+    return json.loads(output_of([*confined, forebay, *arguments, "--backend", backend, "--json"]))
+
+
+def link_forebay(forebay: Path) -> list[str]:
+    """The compiler's flags for the C library that lies beside the program."""
+    folder, headers = forebay.resolve().parent, ROOT / "crates" / "forebay-c" / "include"
+    return [f"-I{headers}", f"-L{folder}", f"-Wl,-rpath,{folder}", "-lforebay"]
 
 
 def print_row(*cells: object) -> None:

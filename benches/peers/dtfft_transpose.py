@@ -1,13 +1,13 @@
 """Times dtFFT's two pencil transposes of complex doubles, as the example `transpose` times Forebay's.
 
-Usage: mpirun -np N python3 dtfft_transpose.py SIDE EFFORT...   (pip install dtfft-openmpi mpi4py numpy)
+Usage: mpirun -np N python3 dtfft_transpose.py SIDE EFFORT...
 """
 
 import statistics
 import sys
 from collections.abc import Callable
 
-import dtfft  # type: ignore[import-untyped]
+import dtfft
 import numpy as np
 from mpi4py import MPI
 
@@ -36,7 +36,7 @@ def report(side: int, effort: str) -> None:
     if WORLD.rank == 0:
         print(
             f"dtFFT, {side}^3, grid {plan.grid_dims}, {effort}: "
-            f"X to Y {first:.1f} ms, Y to Z {second:.1f} ms, one plain copy {copy:.1f} ms",
+            f"X to Y {first:.3f} ms, Y to Z {second:.3f} ms, one plain copy {copy:.3f} ms",
             flush=True,
         )
 

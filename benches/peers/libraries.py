@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from common import HERE, output_of, print_header, print_row
+from targets import judge
 
 ALLOCATORS = ["forebay", "native", "expandable"]
 
@@ -32,8 +33,17 @@ def compare_jobs(rounds: int) -> None:
         ours, native, _ = (min(run["step_ms"] for run in own) for own in figures)
         is_same = all(run["results"] == first["results"] for own in figures for run in own)
         print_row(job, f"{first['peak_live'] / 1e9:.1f}", *cells, f"{ours / native:.3f}", is_same)
+        if not is_same:
+            sys.exit(f"the allocators gave different results for {job}")
+        judge(f"PyTorch, `{job}`: a step's time over its own allocator's", ours / native, most=1.01)
+        held = max(run["peak_reserved"] / run["peak_live"] for run in figures[0])
+        judge(
+            f"PyTorch, `{job}`: reserved over live", held, most=1.05 if first["peak_live"] < 6 << 30 else 1.03
+        )
     print("\nPyTorch and CuPy in turn, each with 60% of the card:")
     print(*(f"{allocator} {runs[allocator][0]['turns']}" for allocator in ALLOCATORS), sep="; ")
+    failures = sum(run["turns"] != "completes" for run in runs["forebay"])
+    judge("PyTorch and CuPy in turn, each with 60% of the card: failed runs", failures, most=0)
 
 
 def race(repeats: int, *actions: Callable[[], object]) -> list[float]:
@@ -50,7 +60,8 @@ def race(repeats: int, *actions: Callable[[], object]) -> list[float]:
     return [1e6 * statistics.median(own) for own in seconds]
 
 
-def compare_copies(size: int) -> None:
+def compare_copies(size: int) -> dict[str, list[float]]:
+    """The speed-up of each case over PyTorch and over CuPy."""
     import cupy
     import forebay
     import numpy as np
@@ -66,6 +77,11 @@ def compare_copies(size: int) -> None:
         return result
 
     cases = {
+        "allocated and freed": (
+            lambda: stream.empty(size, np.uint8) is None,
+            lambda: torch.empty(size, dtype=torch.uint8, device="cuda") is None,
+            lambda: cupy.empty(size, np.uint8) is None,
+        ),
         "to a new array on the device": (
             lambda: finished(stream.upload(array), stream.synchronize),
             lambda: torch.from_numpy(array).cuda(),
@@ -83,6 +99,7 @@ def compare_copies(size: int) -> None:
             lambda: theirs.get(out=array),
         ),
     }
+    ratios = {}
     for case, actions in cases.items():
         ours, *others = race(3 if size > 1 << 24 else 100, *actions)
         print_row(
@@ -90,6 +107,8 @@ def compare_copies(size: int) -> None:
             *(f"{time:,.1f}" for time in [ours, *others]),
             *(f"{other / ours:.2f}x" for other in others),
         )
+        ratios[case] = [other / ours for other in others]
+    return ratios
 
 
 def main() -> None:
@@ -109,8 +128,12 @@ def main() -> None:
             "Over PyTorch",
             "Over CuPy",
         )
-        for size in [8, 4 << 10, 64 << 10, 1 << 20, 256 << 20]:
-            compare_copies(size)
+        *small, _, large = map(compare_copies, [8, 4 << 10, 64 << 10, 1 << 20, 256 << 20])
+        up, down = "to a new array on the device", "to a new NumPy array"
+        judge("256 MiB from NumPy, over PyTorch's `cuda()`", large[up][0], least=5)
+        judge("256 MiB to NumPy, over CuPy's `get`", large[down][1], least=5)
+        ratios = [ratio for cases in small for case in (up, down) for ratio in cases[case]]
+        judge("The same up to 64 KiB, over both libraries", ratios, least=1)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,22 @@
 // Playing CSV traces on an allocator as `forebay replay` and `forebay bench` do, and printing JSON.
+// With PLAY=timed each allocation is timed, and with PLAY=handed another thread makes the frees.
 #pragma once
 
 #include <algorithm>
 #include <array>
 #include <barrier>
 #include <chrono>
+#include <cstdlib>
 #include <fstream>
 #include <functional>
 #include <future>
 #include <iostream>
 #include <map>
+#include <semaphore>
 #include <sstream>
 #include <string>
+#include <thread>
+#include <unordered_map>
 #include <vector>
 
 // The program defines it, and each playing thread calls it first.
@@ -32,7 +37,7 @@ struct Trace {
     std::ifstream file(path);
     if (!file) throw std::runtime_error("cannot open " + path);
     std::map<std::string, void*> streams;
-    std::map<std::string, Step> live;
+    std::unordered_map<std::string, Step> live;
     std::vector<uint32_t> empty_slots;
     auto free = [&](Step step) {
       step.allocates = false;
@@ -54,12 +59,56 @@ struct Trace {
         empty_slots.pop_back();
       }
     }
-    for (const auto& [pointer, step] : live) free(step);
+    std::map<uint32_t, Step> left;
+    for (const auto& [pointer, step] : live) left[step.slot] = step;
+    for (const auto& [slot, step] : left) free(step);
   }
 };
 
 struct Timing {
   double first_pass_ms, warm_ns_per_pair;
+};
+
+// Notes the nanoseconds of each allocation, with one reading of the clock.
+template <class Peer>
+struct Timed {
+  Peer& peer;
+  std::vector<double> times;
+
+  void* allocate(const Step& step) {
+    const auto start = std::chrono::steady_clock::now();
+    void* block = peer.allocate(step);
+    times.push_back(std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count());
+    return block;
+  }
+  void free(const Step& step, void* block) { peer.free(step, block); }
+};
+
+// Leaves the frees to another thread, 256 at a time. The process ends before that thread does.
+template <class Peer>
+struct Handing {
+  using Parcel = std::vector<std::pair<Step, void*>>;
+  Peer& peer;
+  Parcel filling, waiting;
+  std::binary_semaphore is_empty{1}, is_full{0};
+  std::thread receiver{[this] {
+    begin_thread();
+    for (Parcel arrived;; arrived.clear()) {
+      is_full.acquire();
+      arrived.swap(waiting);
+      is_empty.release();
+      for (const auto& [step, block] : arrived) peer.free(step, block);
+    }
+  }};
+
+  void* allocate(const Step& step) { return peer.allocate(step); }
+  void free(const Step& step, void* block) {
+    filling.emplace_back(step, block);
+    if (filling.size() < 256) return;
+    is_empty.acquire();
+    filling.swap(waiting);
+    is_full.release();
+  }
 };
 
 template <class Peer>
@@ -87,13 +136,20 @@ Timing time_trace(Peer& peer, const Trace& trace, std::barrier<>& warmed_up) {
 
 template <class Peer>
 [[noreturn]] void report(Peer peer, const std::vector<Trace>& traces) {
+  const std::string way = std::getenv("PLAY") ? std::getenv("PLAY") : "";
   std::barrier warmed_up(traces.size());
   std::vector<std::future<Timing>> threads;
   for (const Trace& trace : traces) {
     threads.push_back(std::async(std::launch::async, [&] {
       try {
         begin_thread();
-        return time_trace(peer, trace, warmed_up);
+        if (way == "handed") return time_trace(*new Handing<Peer>{peer}, trace, warmed_up);
+        if (way != "timed") return time_trace(peer, trace, warmed_up);
+        Timed<Peer> timed{peer};
+        time_trace(timed, trace, warmed_up);
+        std::vector last_pass(timed.times.end() - trace.steps.size() / 2, timed.times.end());
+        std::ranges::sort(last_pass);
+        finish("{\"tail_ns\": " + std::to_string(last_pass[last_pass.size() * 999 / 1000]) + "}");
       } catch (const std::exception& error) {
         // pool.py counts only a want of memory as a result, by this message.
         std::cerr << error.what() << std::endl;

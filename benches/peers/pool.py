@@ -10,7 +10,8 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from common import CUDA, HERE, ROOT, WORK, ask_forebay, output_of, print_header, print_row
+from common import CUDA, HERE, WORK, ask_forebay, link_forebay, output_of, print_header, print_row
+from targets import judge
 
 WHEELS = ["librmm-cu13==26.10.0", "rapids-logger==0.3.0"]
 PEERS = ["cudaMallocAsync", "RMM pool", "RMM arena", "RMM binning", "PyTorch", "PyTorch expandable"]
@@ -18,6 +19,17 @@ C_STREAMS = ["owned", "adopted"]
 # RMM's pools get this much up front on the synthetic loads, which is their best case.
 SYNTHETIC_RESERVE = 16 << 30
 CAP_OVER_PEAK = 1.05
+# For each load: the speed-up wanted in Rust and in C, and its name.
+LOAD_TARGETS = {
+    "hot": (8, 4, "one block"),
+    "churn-1k": (5, 4, "1,000 live"),
+    "churn-50k": (5, 4, "50,000 live"),
+    "8-threads": (40, 20, "8 threads"),
+}
+# The most that the pool may reserve over the peak of live bytes. Any other trace gets the cap.
+TRACE_TARGETS = {"gpt2-train": 1.02, "resnet-train": 1.02, "gnn-train": 1.02, "streams-serving": 1.25}
+# RMM's pool and arena take minutes on these loads.
+EXTREME_PEERS = ["cudaMallocAsync", "RMM binning", "PyTorch"]
 
 Figures = dict[str, float]
 
@@ -43,19 +55,20 @@ def build_player(wheels: Path | None) -> Path:
     return WORK / "play"
 
 
-def build_c_player(library: Path) -> Path:
-    folder = library.resolve().parent
-    flags = [f"-I{ROOT / 'crates' / 'forebay-c' / 'include'}", f"-L{folder}", f"-Wl,-rpath,{folder}"]
-    WORK.mkdir(parents=True, exist_ok=True)
-    output_of(["g++", "-O3", "-std=c++20", HERE / "play_c.cpp", "-o", WORK / "play_c", *flags, "-lforebay"])
+def build_c_player(forebay: Path) -> Path:
+    output_of(
+        ["g++", "-O3", "-std=c++20", HERE / "play_c.cpp", "-o", WORK / "play_c", *link_forebay(forebay)]
+    )
     return WORK / "play_c"
 
 
-def play(player: Path, peer: str, traces: Sequence[Path], initial: int = 0, cap: int = 0) -> Figures | None:
+def play(
+    player: Path, peer: str, traces: Sequence[Path], initial: int = 0, cap: int = 0, way: str = ""
+) -> Figures | None:
     """The peer's figures, or None if it ran out of memory."""
     mode = f"expandable_segments:{peer == 'PyTorch expandable'}"
     command = [str(part) for part in (player, peer, initial, cap, *traces)]
-    environment = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": mode}
+    environment = {**os.environ, "PYTORCH_CUDA_ALLOC_CONF": mode, "PLAY": way}
     done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
     figures: Figures | None = json.loads(done.stdout) if done.returncode == 0 else None
     if figures is None and not re.search("out.of.memory", done.stderr, re.IGNORECASE):
@@ -63,8 +76,7 @@ def play(player: Path, peer: str, traces: Sequence[Path], initial: int = 0, cap:
     return figures
 
 
-def compare_loads(forebay: Path, player: Path) -> None:
-    c_player = build_c_player(forebay.with_name("libforebay.so"))
+def compare_loads(forebay: Path, player: Path, c_player: Path) -> None:
     ours = ["Forebay", *(f"In C, {stream}" for stream in C_STREAMS)]
     print_header("Nanoseconds a pair", "Load", *ours, *PEERS, "Each over the fastest")
     for row in ask_forebay(forebay, "bench", "pool"):
@@ -76,6 +88,35 @@ def compare_loads(forebay: Path, player: Path) -> None:
         times = [row["forebay"], *(figures["warm_ns_per_pair"] for figures in in_c)]
         ratios = ", ".join(f"{fastest / time:.1f}x" for time in times)
         print_row(row["case"], *(f"{time:.0f}" for time in times), *cells, ratios)
+        in_rust, through_c, name = LOAD_TARGETS[row["case"]]
+        what = f"Allocate and free, {name}"
+        judge(f"{what}, over the fastest peer", fastest / times[0], least=in_rust, headline=what)
+        judge(f"{what}, through C", [fastest / time for time in times[1:]], least=through_c)
+        if row["case"] == "hot":
+            print_row("The same by cuMemAlloc and cuMemFree", f"{row['baseline']:,.0f}")
+
+
+def compare_extremes(forebay: Path, player: Path, c_player: Path) -> None:
+    print_header("Nanoseconds", "Case", "Forebay", "In C", *EXTREME_PEERS, "Each over the fastest")
+    for row in ask_forebay(forebay, "bench", "extremes"):
+        way = {"p99.9": "timed", "freed-elsewhere": "handed"}.get(row["case"], "")
+        trace = WORK / "loads" / f"{'churn-1k' if way else row['case']}.0.csv"
+        key = "tail_ns" if way == "timed" else "warm_ns_per_pair"
+        results = [play(player, peer, [trace], initial=SYNTHETIC_RESERVE, way=way) for peer in EXTREME_PEERS]
+        fastest = min(result[key] for result in results if result)
+        cells = [f"{result[key]:,.0f}" if result else "out of memory" for result in results]
+        times = [
+            row["forebay"],
+            json.loads(output_of(["env", f"PLAY={way}", c_player, "cuda", "owned", trace]))[key],
+        ]
+        ratios = [fastest / time for time in times]
+        print_row(
+            row["case"],
+            *(f"{time:.0f}" for time in times),
+            *cells,
+            ", ".join(f"{ratio:.1f}x" for ratio in ratios),
+        )
+        judge(f"`{row['case']}`, in Rust and C, over the fastest peer", ratios, least=2)
 
 
 def compare_trace(forebay: Path, player: Path, trace: Path) -> None:
@@ -103,20 +144,44 @@ def compare_trace(forebay: Path, player: Path, trace: Path) -> None:
     first = f"{ours['first_pass_ms']:.0f} / " + (
         f"{driver['first_pass_ms']:.0f}" if driver else "out of memory"
     )
-    print_row(trace.stem, summary(ours), *map(summary, free.values()), rival, first)
+    print_row(
+        f"{trace.stem} ({peak / 1e9:.1f} GB)", summary(ours), *map(summary, free.values()), rival, first
+    )
+
+    most = TRACE_TARGETS.get(trace.stem, CAP_OVER_PEAK)
+    judge(f"`{trace.stem}`: reserved over live", ours["peak_reserved_bytes"] / peak, most=most)
+    if driver and ours["streams"] == 1:
+        warm, least = (min(fitting)[0], 3) if fitting else (driver["warm_ns_per_pair"], 1)
+        rival = "the fastest peer that fits" if fitting else "cudaMallocAsync"
+        judge(f"`{trace.stem}`: a warm pass over {rival}", warm / ours["warm_ns_per_pair"], least=least)
+        first_pass = ours["first_pass_ms"] / driver["first_pass_ms"]
+        judge(f"`{trace.stem}`: the first pass's time over cudaMallocAsync's", first_pass, most=1.5)
 
 
-def compare(forebay: Path, wheels: Path | None, traces: Sequence[Path]) -> None:
-    player = build_player(wheels)
-    compare_loads(forebay, player)
-    if traces:
-        print_header(
-            "Peak reserved over peak live, and warm nanoseconds a pair",
-            "Trace",
-            "Forebay",
-            *(peer for peer in PEERS if peer != "RMM arena"),
-            f"Fastest under a {CAP_OVER_PEAK} cap",
-            "First pass, ms: Forebay / cudaMallocAsync",
-        )
+def compare_tight(forebay: Path, traces: Sequence[Path]) -> None:
+    title = "Verified under a limit of 1.03 times the live bytes"
+    print_header(
+        title, "Trace", "Reserved over live", "Pages moved", "ms in moves", "ms in all", "Then ns a pair"
+    )
+    held = []
+    for trace in traces:
+        peak = ask_forebay(forebay, "replay", trace, backend="host")["peak_live_bytes"]
+        ours = ask_forebay(forebay, "replay", trace, "--verify", "--limit", int(1.03 * peak))
+        held.append(ours["peak_reserved_bytes"] / peak)
+        keys = ["first_pass_pages_moved", "first_pass_page_move_ms", "first_pass_ms", "warm_ns_per_pair"]
+        print_row(trace.stem, f"{held[-1]:.3f}", *(f"{ours[key]:,.0f}" for key in keys))
+    judge("Every trace, verified under a limit: reserved over live", held, most=1.03)
+
+
+def compare_traces(forebay: Path, player: Path, traces: Sequence[Path]) -> None:
+    print_header(
+        "Peak reserved over peak live, and warm nanoseconds a pair",
+        "Trace",
+        "Forebay",
+        *(peer for peer in PEERS if peer != "RMM arena"),
+        f"Fastest under a {CAP_OVER_PEAK} cap",
+        "First pass, ms: Forebay / cudaMallocAsync",
+    )
     for trace in traces:
         compare_trace(forebay, player, trace)
+    compare_tight(forebay, traces)

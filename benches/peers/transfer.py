@@ -4,11 +4,14 @@ import json
 import statistics
 import time
 from pathlib import Path
+from typing import Any
 
-from common import CUDA, HERE, WORK, ask_forebay, output_of, print_header, print_row
+import native
+from common import CUDA, HERE, WORK, output_of, print_header, print_row
+from targets import judge
 
 
-def compare_batches(forebay: Path) -> None:
+def compare_batches(rows: list[Any]) -> None:
     program = WORK / "batched"
     output_of(
         [CUDA / "bin" / "nvcc", "-O3", "-std=c++17", "-arch=native", HERE / "batched.cu", "-o", program]
@@ -21,11 +24,14 @@ def compare_batches(forebay: Path) -> None:
         "cub, list on the device",
         "Over cub, list on the host",
     )
-    for row in ask_forebay(forebay, "bench", "transfer", "--only", "from device"):
+    ratios = []
+    for row in (row for row in rows if row["case"].endswith("from device")):
         name = row["case"].removeprefix("batch ").removesuffix(" from device")
         cub = json.loads(output_of([program, WORK / "loads" / f"batch {name}.csv"]))
         times = (f"{value:.0f}" for value in (row["forebay"], cub["from_host"], cub["resident"]))
-        print_row(name, *times, f"{cub['from_host'] / row['forebay']:.2f}x")
+        ratios.append(cub["from_host"] / row["forebay"])
+        print_row(name, *times, f"{ratios[-1]:.2f}x")
+    judge("Batches on the device, over CUB's", ratios, least=1)
 
 
 def pytorch_bandwidth(element: str, extents: list[int], order: list[int]) -> float:
@@ -45,9 +51,9 @@ def pytorch_bandwidth(element: str, extents: list[int], order: list[int]) -> flo
     return float(2 * destination.nbytes / statistics.median(seconds) / 1e9)
 
 
-def compare_permutations(forebay: Path) -> None:
+def compare_permutations(rows: list[Any]) -> None:
     print_header("GB/s read and written", "Array", "Order", "Forebay", "PyTorch", "Plain copy", "Of the copy")
-    for row in ask_forebay(forebay, "bench", "transfer", "--only", "permute"):
+    for row in (row for row in rows if row["case"].startswith("permute")):
         array, order = row["case"].removeprefix("permute ").split(" to ")
         element, extents = array.rsplit(" ", 1)
         theirs = pytorch_bandwidth(element, [*map(int, extents.split("x"))], [*map(int, order.split(","))])
@@ -57,8 +63,12 @@ def compare_permutations(forebay: Path) -> None:
             *(f"{rate:,.0f}" for rate in (row["forebay"], theirs, row["baseline"])),
             f"{row['speedup']:.0%}",
         )
+        if row["case"].startswith("permute f32") and order == "2,1,0":
+            what = "Reverse the axes of 512³ floats"
+            judge(f"{what}, over PyTorch", row["forebay"] / theirs, least=2, headline=what)
 
 
 def compare(forebay: Path) -> None:
-    compare_batches(forebay)
-    compare_permutations(forebay)
+    rows = native.transfers(forebay)
+    compare_batches(rows)
+    compare_permutations(rows)
