@@ -18,7 +18,7 @@ fn private_host() -> Device {
 #[test]
 fn the_watchdog_ends_every_kind_of_wait_and_names_the_stuck_kernel() {
     type Wait = fn(&Stream, &Buffer<u32>) -> forebay::Result<()>;
-    let waits: [Wait; 9] = [
+    let waits: [Wait; 10] = [
         |stream, _| stream.synchronize_timeout(Duration::from_secs(50)),
         |stream, _| {
             std::iter::repeat_with(|| stream.is_idle())
@@ -28,6 +28,8 @@ fn the_watchdog_ends_every_kind_of_wait_and_names_the_stuck_kernel() {
         },
         |stream, _| stream.synchronize(),
         |stream, _| stream.device().synchronize(),
+        // SAFETY: the stream is live.
+        |stream, _| unsafe { stream.device().synchronize_native(stream.native()) },
         |stream, _| stream.record()?.synchronize(),
         |stream, buffer| stream.download(buffer).map(drop),
         |_, buffer| buffer.as_slice().map(drop),

@@ -7,7 +7,7 @@ use forebay_hal::Backend;
 use crate::context::Context;
 use crate::driver::Driver;
 use crate::order::wait_within;
-use crate::{Error, MemoryInfo, NativeStream, Pool, Properties, Result, Stream, StreamOptions};
+use crate::{MemoryInfo, NativeStream, Pool, Properties, Result, Stream, StreamOptions};
 
 /// An open GPU, or the host. Clones, and later opens of the same name, are the same device.
 ///
@@ -86,22 +86,20 @@ impl Device {
         unsafe { Stream::adopt(self, native) }
     }
 
-    /// Waits for the work on a stream of other code's, without adopting it.
+    /// Waits for the work on a stream of other code's, without making a [`Stream`] of it.
     ///
     /// # Safety
     /// As [`adopt_stream`](Self::adopt_stream), until the call returns.
     pub unsafe fn synchronize_native(&self, native: NativeStream) -> Result<()> {
-        const OPERATION: &str = "wait for a stream";
-        // SAFETY: the caller's promise.
-        let is_capturing = self.context.driver.call(OPERATION, |backend| unsafe {
-            let stream = backend.adopt_stream(native)?;
-            let wait = |is_capturing| {
-                if is_capturing { Ok(true) } else { backend.synchronize_stream(stream).map(|()| false) }
-            };
-            let waited = backend.is_capturing(stream).and_then(wait);
-            backend.end_adoption(stream).and(waited)
-        })?;
-        if is_capturing { Err(Error::Capturing { device: self.name().to_owned() }) } else { Ok(()) }
+        let driver = &self.context.driver;
+        // SAFETY: the caller's promise, and the adoption ends last.
+        unsafe {
+            let stream = driver.adopt(native)?;
+            let waited = driver
+                .require_not_capturing(stream)
+                .and_then(|()| driver.synchronize_stream("wait for a stream", stream));
+            waited.and(driver.end_adoption(stream))
+        }
     }
 
     /// Waits for all work on the device, including work that other libraries queued.

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock};
 
-use forebay_hal::{Backend, ErrorKind, Paging, Properties};
+use forebay_hal::{Backend, ErrorKind, NativeStream, Paging, Properties, StreamHandle};
 
 use crate::monitor::Monitor;
 use crate::process::Generation;
@@ -102,6 +102,32 @@ impl Driver {
         self.call(operation, |backend| {
             call(backend.paging().ok_or_else(|| forebay_hal::Error::failed("paging", "not supported"))?)
         })
+    }
+
+    /// # Safety
+    /// As [`Backend::adopt_stream`].
+    pub(crate) unsafe fn adopt(&self, native: NativeStream) -> Result<StreamHandle> {
+        // SAFETY: the caller's promise.
+        self.call("adopt a stream", |backend| unsafe { backend.adopt_stream(native) })
+    }
+
+    /// # Safety
+    /// `stream` came from [`adopt`](Self::adopt), and is not used again.
+    pub(crate) unsafe fn end_adoption(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        self.call("end an adoption", |backend| unsafe { backend.end_adoption(stream) })
+    }
+
+    /// Refuses to disturb a capture that other code has begun.
+    ///
+    /// # Safety
+    /// The stream is live.
+    pub(crate) unsafe fn require_not_capturing(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        if self.call("query a stream", |backend| unsafe { backend.is_capturing(stream) })? {
+            return Err(Error::Capturing { device: self.name.clone() });
+        }
+        Ok(())
     }
 
     /// Whether the host can read and write memory of `kind` directly.

@@ -60,12 +60,14 @@ impl Stream {
     /// # Safety
     /// As [`Device::adopt_stream`].
     pub(crate) unsafe fn adopt(device: &Device, native: NativeStream) -> Result<Self> {
-        // SAFETY: the caller's promise.
-        let handle = device
-            .context
-            .driver
-            .call("adopt a stream", |backend| unsafe { backend.adopt_stream(native) })?;
-        Self::open(device, device.pool().clone(), handle, true).inspect(|stream| stream.timeline.expose())
+        let driver = &device.context.driver;
+        // SAFETY: the caller's promise; a stream that fails to open keeps no handle.
+        unsafe {
+            let handle = driver.adopt(native)?;
+            Self::open(device, device.pool().clone(), handle, true)
+                .inspect(|stream| stream.timeline.expose())
+                .inspect_err(|_| log_failure(driver.end_adoption(handle)))
+        }
     }
 
     fn open(device: &Device, pool: Pool, handle: StreamHandle, is_adopted: bool) -> Result<Self> {
@@ -282,11 +284,8 @@ impl Drop for Stream {
         }
         if is_adopted {
             let driver = Arc::clone(&self.timeline.driver);
-            let end = move || {
-                // SAFETY: the timeline has let go of the stream.
-                log_failure(driver.call("end an adoption", |backend| unsafe { backend.end_adoption(handle) }))
-            };
-            self.driver().dispose(end);
+            // SAFETY: the timeline has let go of the stream.
+            self.driver().dispose(move || log_failure(unsafe { driver.end_adoption(handle) }));
         }
     }
 }

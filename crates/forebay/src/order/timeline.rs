@@ -159,11 +159,7 @@ impl Timeline {
     #[inline]
     pub(crate) fn require_not_capturing(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: callers pass this timeline's stream while they keep it open.
-        let is_capturing = |backend: &dyn forebay_hal::Backend| unsafe { backend.is_capturing(stream) };
-        if self.is_exposed() && self.driver.call("query a stream", is_capturing)? {
-            return Err(Error::Capturing { device: self.driver.name.clone() });
-        }
-        Ok(())
+        if self.is_exposed() { unsafe { self.driver.require_not_capturing(stream) } } else { Ok(()) }
     }
 
     /// Records an event behind all work queued so far.
