@@ -265,6 +265,22 @@ fn events_keep_time_and_release_writes_to_the_host() {
 
 #[test]
 #[ignore = "needs AMD's headers and libraries, and a C++ compiler"]
+fn a_pending_event_is_never_recorded_again() {
+    let (hip, device) = (stand_in(), open(0));
+    let (backend, set_busy) = (device.backend(), hip.function::<extern "C" fn(bool)>("stand_in_set_busy"));
+    // SAFETY: the null stream is always live, and each event is given back once.
+    let record = |()| unsafe {
+        let stream = backend.adopt_stream(NativeStream(0))?;
+        backend.destroy_event(backend.record_event(stream, false)?)
+    };
+    set_busy(true);
+    let twice = record(()).and_then(record);
+    set_busy(false);
+    twice.unwrap();
+}
+
+#[test]
+#[ignore = "needs AMD's headers and libraries, and a C++ compiler"]
 fn a_busy_stream_is_destroyed_only_once_it_is_idle() {
     let (hip, device) = (stand_in(), open(0));
     let (backend, set_busy) = (device.backend(), hip.function::<extern "C" fn(bool)>("stand_in_set_busy"));

@@ -104,6 +104,7 @@ impl Vendor for Cuda {
     const LEAST_GRANULE: u64 = 1;
     const STREAM_LEGACY: Object = gpu::api::STREAM_LEGACY;
     const EVENT_FLAGS: c_uint = 0;
+    const MOST_SPARE_EVENTS: usize = 256;
     const STREAMS_CARRY_CONTEXT: bool = true;
     const DESTROYING_STREAMS_WAITS: bool = false;
     const MODULES_BORROW_IMAGES: bool = false;

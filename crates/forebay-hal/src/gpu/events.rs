@@ -7,12 +7,10 @@ use super::api::{self, Object};
 use super::table::output;
 use crate::{EventHandle, Result};
 
-const MOST_SPARE: usize = 256;
 /// Events are aligned pointers, so this bit of a handle is free to mark a timed one.
 const TIMED: u64 = 1;
 
-/// Spare events, untimed and timed. A wait is bound to the record that came before it, so an event
-/// can be recorded again while waits for it are queued.
+/// Spare events, untimed and timed. Their last records, and waits for those, may still be queued.
 #[derive(Default)]
 pub(super) struct Events([Mutex<Vec<Object>>; 2]);
 
@@ -40,9 +38,9 @@ impl Events {
     }
 
     /// Keeps the event for reuse, or returns it to be destroyed.
-    pub(super) fn keep(&self, event: EventHandle) -> Option<Object> {
+    pub(super) fn keep<V: Vendor>(&self, event: EventHandle) -> Option<Object> {
         let mut spare = self.0[(event.0 & TIMED) as usize].lock();
-        if spare.len() == MOST_SPARE {
+        if spare.len() == V::MOST_SPARE_EVENTS {
             return Some(native(event));
         }
         spare.push(native(event));

@@ -359,7 +359,7 @@ unsafe impl<V: Vendor> Backend for Gpu<V> {
     }
 
     unsafe fn destroy_event(&self, event: EventHandle) -> Result<()> {
-        let Some(surplus) = self.events.keep(event) else { return Ok(()) };
+        let Some(surplus) = self.events.keep::<V>(event) else { return Ok(()) };
         // SAFETY: the caller passes a live event.
         self.context.run(|api| unsafe { api.destroy_event(surplus) }.check())
     }

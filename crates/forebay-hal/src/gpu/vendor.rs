@@ -35,6 +35,8 @@ pub(crate) trait Vendor: Callee + Deref<Target = SharedCalls<Self>> + Sized + Sy
     const STREAM_LEGACY: Object;
     /// What every event is created with.
     const EVENT_FLAGS: c_uint;
+    /// Zero unless an event may be recorded again before it has completed.
+    const MOST_SPARE_EVENTS: usize;
     /// Whether a launch on a created stream works whichever context is current.
     const STREAMS_CARRY_CONTEXT: bool;
     const DESTROYING_STREAMS_WAITS: bool;

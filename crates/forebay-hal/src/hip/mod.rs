@@ -108,6 +108,8 @@ impl Vendor for Hip {
     const STREAM_LEGACY: Object = 0;
     /// Without it, a wait for an event need not show the host what kernels wrote to coarse memory.
     const EVENT_FLAGS: c_uint = api::EVENT_RELEASE_TO_SYSTEM;
+    /// Either of two pending records may be the one that completes an event.
+    const MOST_SPARE_EVENTS: usize = 0;
     const STREAMS_CARRY_CONTEXT: bool = false;
     const DESTROYING_STREAMS_WAITS: bool = true;
     const MODULES_BORROW_IMAGES: bool = true;
