@@ -111,8 +111,8 @@ fn each_space_and_coherence_has_its_own_calls() {
         (Space::Managed, None, &[managed, "hipFree"]),
         (Space::Managed, fine, &[managed, "hipFree"]),
         (Space::Managed, coarse, &[managed, "hipMemAdvise hipMemAdviseSetCoarseGrain for 1", "hipFree"]),
-        (Space::Pinned, None, &["hipHostMalloc hipHostMallocDefault", "hipHostFree"]),
-        (Space::Pinned, fine, &["hipHostMalloc hipHostMallocDefault", "hipHostFree"]),
+        (Space::Pinned, None, &["hipHostMalloc hipHostMallocCoherent", "hipHostFree"]),
+        (Space::Pinned, fine, &["hipHostMalloc hipHostMallocCoherent", "hipHostFree"]),
         (Space::Pinned, coarse, &["hipHostMalloc hipHostMallocNonCoherent", "hipHostFree"]),
     ] {
         let calls = hip.calls(|| pool(&device, space.clone(), coherence).unwrap().reserve(1 << 20).unwrap());

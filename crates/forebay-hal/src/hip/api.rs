@@ -28,7 +28,7 @@ constants! {
 
     DEVICE_MALLOC_DEFAULT: c_uint = 0 => "hipDeviceMallocDefault";
     DEVICE_MALLOC_FINE_GRAINED: c_uint = 1 => "hipDeviceMallocFinegrained";
-    HOST_MALLOC_DEFAULT: c_uint = 0 => "hipHostMallocDefault";
+    HOST_MALLOC_COHERENT: c_uint = 0x4000_0000 => "hipHostMallocCoherent";
     HOST_MALLOC_NON_COHERENT: c_uint = 0x8000_0000 => "hipHostMallocNonCoherent";
     MEM_ADVISE_SET_COARSE_GRAIN: c_uint = 100 => "hipMemAdviseSetCoarseGrain";
     MEMCPY_DEFAULT: c_uint = 4 => "hipMemcpyDefault";

@@ -56,7 +56,8 @@ impl Memory<Hip> for HipMemory {
     unsafe fn allocate_pinned(&self, hip: &Hip, coherence: Option<Coherence>, bytes: u64) -> Result<Address> {
         let flags = match coherence {
             Some(Coherence::Coarse) => api::HOST_MALLOC_NON_COHERENT,
-            Some(Coherence::Fine) | None => api::HOST_MALLOC_DEFAULT,
+            // With neither flag, the environment may decide.
+            Some(Coherence::Fine) | None => api::HOST_MALLOC_COHERENT,
         };
         // SAFETY: the caller's promise.
         output(|chunk| unsafe { hip.allocate_pinned(chunk, bytes as usize, flags) }).map(Address)
