@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use forebay::{
     Address, Advice, Coherence, Device, Grid, KernelSource, Location, MemoryKind, Module, NativeStream, Pool,
-    PoolOptions, Region, Space,
+    PoolOptions, Region, Space, Stream,
 };
 use libloading::Library;
 use parking_lot::{Mutex, MutexGuard};
@@ -250,6 +250,26 @@ fn kernels_fills_and_graphs_reach_the_streams_device() {
         ["hipStreamBeginCapture hipStreamCaptureModeRelaxed", "hipMemsetAsync 0 4000", "hipStreamEndCapture"]
     );
     assert!(calls.contains(&"hipGraphLaunch".to_owned()), "{calls:?}");
+}
+
+#[test]
+#[ignore = "needs AMD's headers and libraries, and a C++ compiler"]
+fn forks_that_wait_for_each_other_stay_out_of_the_drivers_capture() {
+    let (_hip, stream) = (stand_in(), open(0).stream().unwrap());
+    let (mut x, mut y) = (stream.alloc::<u8>(8).unwrap(), stream.alloc::<u8>(8).unwrap());
+    for is_mutual in [false, true] {
+        let work = |main: &Stream| {
+            main.fill(&mut x, 1)?;
+            let (first, second) = (main.fork()?, main.fork()?);
+            first.fill(&mut x, 2)?;
+            second.copy(&mut y, &x)?;
+            if is_mutual { first.fill(&mut y, 3) } else { Ok(()) }
+        };
+        let (mut graph, ()) = stream.capture("forks", work).unwrap();
+        assert_eq!(graph.is_native(), !is_mutual);
+        stream.replay(&mut graph, (&mut x, &mut y)).unwrap();
+    }
+    assert_eq!(stream.download(&y).unwrap(), [3; 8]);
 }
 
 #[test]

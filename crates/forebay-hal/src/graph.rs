@@ -17,6 +17,10 @@ pub unsafe trait Graphs {
     /// `queue` uses `origin`, and streams that it forks from and joins to that. Nobody else has them.
     unsafe fn build_graph(&self, origin: StreamHandle, queue: &dyn Fn() -> Result<()>)
     -> Result<GraphHandle>;
+    /// Whether the forks in [`build_graph`](Self::build_graph) may wait for each other in a ring.
+    fn allows_rings_of_forks(&self) -> bool {
+        true
+    }
     /// Queues all the work of a graph.
     unsafe fn launch_graph(&self, stream: StreamHandle, graph: GraphHandle) -> Result<()>;
     /// Destroys a graph whose launches have completed.

@@ -108,6 +108,7 @@ impl Vendor for Cuda {
     const STREAMS_CARRY_CONTEXT: bool = true;
     const DESTROYING_STREAMS_WAITS: bool = false;
     const MODULES_BORROW_IMAGES: bool = false;
+    const ALLOWS_RINGS_OF_FORKS: bool = true;
     const HAS_PROFILER_CONTROL: bool = true;
     const FILL_KERNEL: Option<&str> = None;
 

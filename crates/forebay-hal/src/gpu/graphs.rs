@@ -31,6 +31,10 @@ unsafe impl<V: Vendor> Graphs for Gpu<V> {
         })
     }
 
+    fn allows_rings_of_forks(&self) -> bool {
+        V::ALLOWS_RINGS_OF_FORKS
+    }
+
     unsafe fn launch_graph(&self, stream: StreamHandle, graph: GraphHandle) -> Result<()> {
         // SAFETY: the caller passes a live stream and graph.
         self.context

@@ -42,6 +42,7 @@ pub(crate) trait Vendor: Callee + Deref<Target = SharedCalls<Self>> + Sized + Sy
     const DESTROYING_STREAMS_WAITS: bool;
     /// Whether the binary must outlive the module that was loaded from it.
     const MODULES_BORROW_IMAGES: bool;
+    const ALLOWS_RINGS_OF_FORKS: bool;
     const HAS_PROFILER_CONTROL: bool;
     /// The built-in kernel for the fills that [`queue_fill`](Self::queue_fill) leaves.
     const FILL_KERNEL: Option<&str>;

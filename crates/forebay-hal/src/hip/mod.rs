@@ -113,6 +113,8 @@ impl Vendor for Hip {
     const STREAMS_CARRY_CONTEXT: bool = false;
     const DESTROYING_STREAMS_WAITS: bool = true;
     const MODULES_BORROW_IMAGES: bool = true;
+    /// Ending a capture recurses from each fork into those that waited for it, which in a ring overflows the stack.
+    const ALLOWS_RINGS_OF_FORKS: bool = false;
     const HAS_PROFILER_CONTROL: bool = false;
     const FILL_KERNEL: Option<&str> = Some("fill_elements");
 

@@ -37,12 +37,21 @@ impl Program {
             self.sides.push(backend.create_stream(Priority::Normal)?);
         }
         let Some(graphs) = backend.graphs().filter(|_| may_be_native) else { return Ok(()) };
+        if !graphs.allows_rings_of_forks() && self.may_have_ring_of_forks() {
+            return Ok(());
+        }
         // SAFETY: the caller's promise; a native graph needs no streams of its own.
         unsafe {
             self.native = Some(graphs.build_graph(spare, &|| self.play(backend, spare))?);
             self.sides.drain(..).for_each(|side| log_failure(backend.destroy_stream(side)));
         }
         Ok(())
+    }
+
+    /// In any ring, some fork waits for a later one.
+    fn may_have_ring_of_forks(&self) -> bool {
+        let mut of_forks = self.steps.iter().filter(|step| step.stream > 0);
+        of_forks.any(|step| step.after.iter().any(|&earlier| self.steps[earlier].stream > step.stream))
     }
 
     /// # Safety
