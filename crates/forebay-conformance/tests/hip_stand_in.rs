@@ -71,6 +71,16 @@ impl StandIn {
         unsafe { CStr::from_ptr(take()) }.to_str().unwrap().lines().map(str::to_owned).collect()
     }
 
+    fn open_with_pages(&self, index: usize) -> forebay::Result<Device> {
+        // SAFETY: the other tests are waiting for the stand-in.
+        unsafe {
+            std::env::set_var(PAGE_MOVES, "1");
+            let opened = Device::open(&format!("hip:{index}"));
+            std::env::remove_var(PAGE_MOVES);
+            opened
+        }
+    }
+
     fn last_error(&self) -> u32 {
         self.function::<extern "C" fn() -> u32>("hipGetLastError")()
     }
@@ -154,13 +164,7 @@ fn what_a_device_lacks_can_be_asked_and_is_refused() {
 fn pages_move_only_on_request_and_never_in_fine_memory() {
     let hip = stand_in();
     assert_eq!(open(0).properties().page_granule, None);
-    // SAFETY: the other tests are waiting for the stand-in.
-    let (device, without) = unsafe {
-        std::env::set_var(PAGE_MOVES, "1");
-        let opened = (Device::open("hip:1"), Device::open("hip:2"));
-        std::env::remove_var(PAGE_MOVES);
-        opened
-    };
+    let (device, without) = (hip.open_with_pages(1), hip.open_with_pages(2));
     assert!(without.unwrap_err().to_string().contains("has no virtual memory"));
     let device = device.unwrap();
     assert_eq!(device.properties().page_granule, Some(2 << 20));
@@ -209,6 +213,18 @@ fn data_crosses_devices_and_the_threads_state_is_left_alone() {
     let mut current = -1;
     hip.function::<extern "C" fn(&mut c_int) -> u32>("hipGetDevice")(&mut current);
     assert_eq!((current, hip.last_error()), (0, 0));
+}
+
+#[test]
+#[ignore = "needs AMD's headers and libraries, and a C++ compiler"]
+fn pages_are_mapped_for_a_peer_before_its_first_copy() {
+    let hip = stand_in();
+    let (owner, peer) = (hip.open_with_pages(1).unwrap().stream().unwrap(), open(2).stream().unwrap());
+    let (source, mut copy) = (owner.upload(&[7u8; 100]).unwrap(), peer.alloc::<u8>(100).unwrap());
+    let [first, second] = [(); 2].map(|()| hip.calls(|| peer.copy(&mut copy, &source).unwrap()));
+    let (enable, pull) = ("hipDeviceEnablePeerAccess 1 on 2", "hipMemcpyPeerAsync 1 to 2");
+    assert_eq!([first, second], [vec![enable, "hipMemSetAccess for 2", pull], vec![enable, pull]]);
+    assert_eq!(peer.download(&copy).unwrap(), [7; 100]);
 }
 
 #[test]

@@ -455,10 +455,10 @@ unsafe impl<V: Vendor> Backend for Gpu<V> {
         piece: Piece,
         is_pull: bool,
     ) -> Result<bool> {
-        let Some(Self { context: peer, .. }) = (peer as &dyn std::any::Any).downcast_ref() else {
+        let Some(other) = (peer as &dyn std::any::Any).downcast_ref::<Self>() else {
             return Ok(false);
         };
-        let own = &self.context;
+        let (own, peer) = (&self.context, &other.context);
         let contexts = if is_pull { [own.handle, peer.handle] } else { [peer.handle, own.handle] };
         // SAFETY: both contexts are retained, and the caller vouches for both ranges.
         own.run_beside_captures(|api| unsafe {
@@ -470,7 +470,8 @@ unsafe impl<V: Vendor> Backend for Gpu<V> {
                         status::SUCCESS | status::PEER_ACCESS_ALREADY_ENABLED
                     )
                 };
-                if !(can_access && enable()) {
+                // Peer access covers chunks, and no pages.
+                if !(can_access && enable() && other.admit(own.device).is_ok()) {
                     return Ok(false);
                 }
             }

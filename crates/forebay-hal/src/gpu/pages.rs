@@ -35,7 +35,6 @@ fn access(device: c_int) -> Access {
     Access { location: location(device), flags: api::MEM_ACCESS_FLAGS_PROT_READWRITE }
 }
 
-#[cfg(feature = "cuda")]
 impl<V: Vendor> Gpu<V> {
     pub(super) fn admit(&self, peer: c_int) -> Result<()> {
         let mut mappings = self.mappings.lock();
