@@ -6,7 +6,7 @@ use crate::gpu::api::{DevicePointer, Object};
 use crate::gpu::table::calls;
 
 /// After these, the context can run nothing more.
-pub(super) const FAULTS: [u32; 10] = [700, 702, 710, 714, 715, 716, 717, 718, 719, 721];
+pub(super) const FAULTS: [u32; 13] = [226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
 pub(super) const FUNC_MAX_DYNAMIC_SHARED_SIZE_BYTES: c_uint = 8;
 
 pub(super) mod attribute {

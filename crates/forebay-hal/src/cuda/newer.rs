@@ -4,7 +4,7 @@ use std::ffi::c_uint;
 
 use super::Cuda;
 use crate::Piece;
-use crate::gpu::api::{Location, Object, status};
+use crate::gpu::api::{Location, Object, STREAM_LEGACY, status};
 use crate::gpu::table::Status;
 
 /// `CUmemcpyAttributes`
@@ -38,7 +38,8 @@ impl Cuda {
         }
     }
 
-    /// `None` before driver 13.0, which has no `cuMemcpyBatchAsync` of this form.
+    /// `None` before driver 13.0, which has no `cuMemcpyBatchAsync` of this form, and for the legacy stream,
+    /// which that refuses.
     ///
     /// # Safety
     /// As [`Backend::copy_batch_natively`](crate::Backend::copy_batch_natively), with the context current.
@@ -55,6 +56,9 @@ impl Cuda {
         ) -> u32;
         const CALL: &str = "cuMemcpyBatchAsync_v2";
         const IN_STREAM_ORDER: c_uint = 1;
+        if stream <= STREAM_LEGACY {
+            return None;
+        }
         let column = |field: fn(&Piece) -> u64| pieces.iter().map(field).collect::<Vec<u64>>();
         let (to, from, bytes) =
             (column(|piece| piece.to.0), column(|piece| piece.from.0), column(|piece| piece.bytes));
