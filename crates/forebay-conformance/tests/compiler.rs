@@ -6,7 +6,7 @@ use forebay_hal::{Compilation, Compiled, SourceFile};
 fn compile(text: &str, option: &str, architecture: u32) -> Compiled {
     let file = |name: &str, text: &str| SourceFile { name: name.to_owned(), text: text.to_owned() };
     let (main, headers) = (file("mine.cu", text), vec![file("forebay_kernel.h", forebay::PRELUDE)]);
-    Nvrtc::find(13)
+    Nvrtc::find(13, architecture)
         .unwrap()
         .compile(&Compilation { main, headers, options: vec![option.to_owned()] }, architecture)
         .unwrap()
@@ -20,6 +20,12 @@ fn the_prelude_compiles_cleanly_to_a_cubin_or_for_an_unknown_device_to_ptx() {
     assert_eq!([known.log, unknown.log], ["", ""]);
     assert!(known.binary.unwrap().starts_with(b"\x7fELF"));
     assert!(String::from_utf8(unknown.binary.unwrap()).unwrap().contains(".entry axpy"));
+}
+
+#[test]
+#[ignore = "needs NVRTC 12"]
+fn a_device_that_nvrtc_13_has_dropped_gets_nvrtc_12() {
+    assert!(compile("", "-DUNUSED=1", 70).binary.unwrap().starts_with(b"\x7fELF"));
 }
 
 #[test]

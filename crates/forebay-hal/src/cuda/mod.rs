@@ -5,11 +5,13 @@ mod memory;
 mod newer;
 mod nvrtc;
 
+use std::collections::BTreeMap;
 use std::ffi::{c_int, c_uint};
 use std::ops::Deref;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock};
 
 use libloading::Library;
+use parking_lot::Mutex;
 
 use self::api::{CudaCalls, attribute};
 pub use self::nvrtc::Nvrtc;
@@ -29,8 +31,8 @@ const BUILTIN_PTX: &str = concat!(include_str!("../../kernels/builtin.ptx"), "\0
 pub(crate) struct Cuda {
     shared: SharedCalls<Self>,
     pub(crate) own: CudaCalls<Self>,
-    /// Loaded by the first compilation.
-    nvrtc: OnceLock<Nvrtc>,
+    /// For each compute capability, from its first compilation on.
+    nvrtc: Mutex<BTreeMap<u32, Arc<Nvrtc>>>,
     process: u32,
     library: Library,
 }
@@ -40,7 +42,7 @@ static CUDA: LazyLock<Result<Cuda>> = LazyLock::new(|| {
     unsafe {
         let library = Library::new(LIBRARY).map_err(|error| load_error("load the NVIDIA driver", error))?;
         let (shared, own) = (SharedCalls::load(&library)?, CudaCalls::load(&library)?);
-        Ok(Cuda { shared, own, nvrtc: OnceLock::new(), process: std::process::id(), library })
+        Ok(Cuda { shared, own, nvrtc: Mutex::default(), process: std::process::id(), library })
     }
 });
 
@@ -56,12 +58,13 @@ impl Cuda {
             + self.attribute(device, attribute::COMPUTE_CAPABILITY_MINOR)?)
     }
 
-    fn nvrtc(&self) -> Result<&Nvrtc> {
-        let driver = self.version_number()? / 1000;
-        match self.nvrtc.get() {
-            Some(nvrtc) => Ok(nvrtc),
-            None => Nvrtc::find(driver).map(|found| self.nvrtc.get_or_init(|| found)),
+    fn nvrtc(&self, capability: u32) -> Result<Arc<Nvrtc>> {
+        let mut known = self.nvrtc.lock();
+        if let Some(nvrtc) = known.get(&capability) {
+            return Ok(Arc::clone(nvrtc));
         }
+        let found = Arc::new(Nvrtc::find(self.version_number()? / 1000, capability)?);
+        Ok(Arc::clone(known.entry(capability).or_insert(found)))
     }
 }
 
@@ -258,12 +261,12 @@ impl Vendor for Cuda {
 
     fn compiler(&self, device: c_int) -> Result<String> {
         let architecture = self.architecture(device)?;
-        Ok(format!("{} for {architecture}", self.nvrtc()?))
+        Ok(format!("{} for {architecture}", self.nvrtc(self.capability(device)?)?))
     }
 
     fn compile(&self, device: c_int, compilation: &Compilation) -> Result<Compiled> {
         let capability = self.capability(device)?;
-        self.nvrtc()?.compile(compilation, capability)
+        self.nvrtc(capability)?.compile(compilation, capability)
     }
 
     fn builtin_image(&self, _device: c_int) -> Result<&'static [u8]> {

@@ -12,6 +12,8 @@ use crate::gpu::table::{Callee, Maker, calls, load_error, output};
 use crate::{Compilation, Compiled, Error, Result};
 
 const OVERRIDE: &str = "FOREBAY_NVRTC";
+/// The drivers of CUDA 13.0 still run older devices, which only NVRTC 12 compiles for.
+const OLDEST_TARGET_OF_13: u32 = 75;
 
 calls! {
     NvrtcCalls {
@@ -73,8 +75,9 @@ fn folders(major: u32) -> Vec<PathBuf> {
 }
 
 impl Nvrtc {
-    /// The newest one whose output a driver of the major version `driver` accepts.
-    pub fn find(driver: u32) -> Result<Self> {
+    /// The newest one whose output a driver of the major version `driver` accepts, and that still knows this
+    /// compute capability.
+    pub fn find(driver: u32, architecture: u32) -> Result<Self> {
         if let Some(path) = env::var_os(OVERRIDE).filter(|path| !path.is_empty()) {
             return Self::open(Path::new(&path));
         }
@@ -82,14 +85,15 @@ impl Nvrtc {
             true => format!("nvrtc64_{major}0_0.dll"),
             false => format!("libnvrtc.so.{major}"),
         };
-        let mut paths = (12..=driver)
+        let newest = if architecture < OLDEST_TARGET_OF_13 { driver.min(12) } else { driver };
+        let mut paths = (12..=newest)
             .rev()
             .flat_map(|major| folders(major).into_iter().map(move |folder| folder.join(file(major))));
         paths.find_map(|path| Self::open(&path).ok()).ok_or_else(|| {
-            let wheel = if driver == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
+            let wheel = if newest == 12 { "nvidia-cuda-nvrtc-cu12" } else { "nvidia-cuda-nvrtc" };
             let advice =
                 format!("install a CUDA toolkit, run `pip install {wheel}`, or set {OVERRIDE} to the file");
-            Error::unsupported("find NVRTC", format!("{} is missing; {advice}", file(driver)))
+            Error::unsupported("find NVRTC", format!("{} is missing; {advice}", file(newest)))
         })
     }
 
