@@ -93,12 +93,13 @@ impl Transport {
         if most == 0 {
             return Ok(None);
         }
+        let is_collective = options.route == Some(Route::AllToAll);
         let space = match () {
             () if stream.device().properties().shares_host_memory => Space::Host(HostPages::default()),
-            () if nccl.is_some() || common.mpi_takes_device_memory => Space::Device,
+            // Open MPI's nonblocking collectives take no device memory, whatever its sends do.
+            () if nccl.is_some() || (common.mpi_takes_device_memory && !is_collective) => Space::Device,
             () => Space::Pinned,
         };
-        let is_collective = options.route == Some(Route::AllToAll);
         let unit = if is_collective { most.div_ceil(options.count_limit).next_power_of_two() } else { 1 };
         let stage = |legs: &mut [Leg]| {
             Staging::new(
