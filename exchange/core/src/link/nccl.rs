@@ -16,6 +16,7 @@ use crate::{Error, ErrorKind, Result};
 
 const FILE: &str = "libnccl.so.2";
 const UINT8: c_int = 1;
+const IN_PROGRESS: c_int = 7;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -28,6 +29,7 @@ struct Api {
     init: unsafe extern "C" fn(*mut usize, c_int, UniqueId, c_int) -> c_int,
     destroy: unsafe extern "C" fn(usize) -> c_int,
     abort: unsafe extern "C" fn(usize) -> c_int,
+    state: unsafe extern "C" fn(usize, *mut c_int) -> c_int,
     group_start: unsafe extern "C" fn() -> c_int,
     group_end: unsafe extern "C" fn() -> c_int,
     send: SendOrReceive,
@@ -59,6 +61,7 @@ static API: LazyLock<Result<Api>> = LazyLock::new(|| {
             init: function(&library, "ncclCommInitRank")?,
             destroy: function(&library, "ncclCommDestroy")?,
             abort: function(&library, "ncclCommAbort")?,
+            state: function(&library, "ncclCommGetAsyncError")?,
             group_start: function(&library, "ncclGroupStart")?,
             group_end: function(&library, "ncclGroupEnd")?,
             send: function(&library, "ncclSend")?,
@@ -70,12 +73,28 @@ static API: LazyLock<Result<Api>> = LazyLock::new(|| {
 
 impl Api {
     fn check(&self, call: &str, status: c_int) -> Result<()> {
-        if status == 0 {
+        if matches!(status, 0 | IN_PROGRESS) {
             return Ok(());
         }
         // SAFETY: NCCL has a static string for any status.
         let text = unsafe { CStr::from_ptr((self.describe)(status)) }.to_string_lossy();
         Err(Error::new(ErrorKind::Device, format!("{call} failed: {text}")))
+    }
+
+    /// Waits for `call` to take effect. With `NCCL_COMM_BLOCKING=0` it has only begun, and its stream is still empty.
+    ///
+    /// # Safety
+    /// The communicator is live.
+    unsafe fn settle(&self, call: &str, handle: usize) -> Result<()> {
+        loop {
+            let mut state = 0;
+            // SAFETY: the caller's promise.
+            self.check("ncclCommGetAsyncError", unsafe { (self.state)(handle, &mut state) })?;
+            if state != IN_PROGRESS {
+                return self.check(call, state);
+            }
+            std::thread::yield_now();
+        }
     }
 }
 
@@ -106,9 +125,12 @@ impl Nccl {
         // SAFETY: all ranks make this call with one id, each with its device current.
         let status =
             context.run(|| unsafe { (api.init)(&mut handle, comm.size as c_int, id, comm.rank as c_int) });
+        let begun = api.check("ncclCommInitRank", status);
         let nccl =
-            Self { api, context: Arc::clone(context), handle: Mutex::new((status == 0).then_some(handle)) };
-        comm.agree(api.check("ncclCommInitRank", status)).inspect_err(|_| nccl.abort())?;
+            Self { api, context: Arc::clone(context), handle: Mutex::new(begun.is_ok().then_some(handle)) };
+        // SAFETY: the call gave a communicator.
+        let settled = begun.and_then(|()| context.run(|| unsafe { api.settle("ncclCommInitRank", handle) }));
+        comm.agree(settled).inspect_err(|_| nccl.abort())?;
         Ok(nccl)
     }
 
@@ -135,7 +157,8 @@ impl Nccl {
             api.check("ncclGroupStart", (api.group_start)())?;
             let queued =
                 queue("ncclSend", api.send, sends).and_then(|()| queue("ncclRecv", api.receive, receives));
-            queued.and(api.check("ncclGroupEnd", (api.group_end)()))
+            queued.and(api.check("ncclGroupEnd", (api.group_end)()))?;
+            api.settle("ncclGroupEnd", handle)
         })
     }
 
