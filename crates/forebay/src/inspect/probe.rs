@@ -146,7 +146,7 @@ impl Drop for Probe {
         let (Some((stream, counter)), driver) = (self.on_device, Arc::clone(&self.driver)) else { return };
         self.driver.dispose(move || {
             // SAFETY: both are this probe's, and it has waited for all its work.
-            log_failure(driver.call(OPERATION, |backend| unsafe {
+            log_failure(driver.call_behind_all_work(OPERATION, |backend| unsafe {
                 backend.destroy_stream(stream).and(backend.free(
                     MemoryKind::Device,
                     counter,

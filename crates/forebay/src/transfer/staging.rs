@@ -193,7 +193,7 @@ impl Drop for Staging {
                 }
                 for chunk in shelf.chunks {
                     // SAFETY: no stream is left to use the chunk, and its work has completed.
-                    log_failure(driver.call("free staging", |backend| unsafe {
+                    log_failure(driver.call_behind_all_work("free staging", |backend| unsafe {
                         backend.free(MemoryKind::Pinned, chunk, class.bytes * class.in_chunk as u64)
                     }));
                 }
