@@ -103,3 +103,10 @@ fn a_soak_of_many_threads_has_no_unordered_access() {
         assert_eq!((sim.violations(), sim.resources()), (vec![], 0));
     }
 }
+
+#[test]
+#[ignore = "takes a minute; tools/sanitize runs it"]
+fn a_soak_of_the_host_finds_no_wrong_byte() {
+    let soak = soak(&forebay::Device::open("host").unwrap(), 0, Duration::from_secs(60)).unwrap();
+    assert!(soak.checked_bytes > 0, "{soak:?}");
+}
