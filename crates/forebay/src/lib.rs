@@ -46,6 +46,7 @@ pub mod raw;
 mod slots;
 mod space;
 mod stream;
+mod sync;
 mod transfer;
 
 pub use arena::{Arena, ArenaExhausted, ArenaStats, NamedMemory, Plan, Planned, Scope, Stage, Stages};

@@ -7,7 +7,7 @@ use forebay_hal::{Backend, StreamHandle};
 
 use crate::memory::{Home, Use};
 use crate::monitor::{Label, OpenSpan};
-use crate::order::Stamps;
+use crate::order::{Stamps, Usage};
 use crate::{MemoryKind, Result, Stream};
 
 /// A back-end call that queues work on the stream that it is given. A graph makes it again and again.
@@ -53,12 +53,7 @@ impl Stream {
         call: impl FnOnce(&dyn Backend) -> forebay_hal::Result<()>,
     ) -> Result<()> {
         let called = call(&**self.driver().backend);
-        let guess = self.timeline.queued() + 1;
-        uses.iter().for_each(|used| used.span.block.usage.guess(used.writes, guess));
-        let count = self.timeline.tick();
-        if count != guess {
-            uses.iter().for_each(|used| used.span.block.usage.correct(used.writes, count));
-        }
+        Usage::record_quietly(&self.timeline, uses.iter().map(|used| (&*used.span.block.usage, used.writes)));
         called.map_err(|cause| self.driver().error(&label(), cause))
     }
 

@@ -5,15 +5,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use forebay_hal::StreamHandle;
-use parking_lot::Mutex;
 
 use super::{Mark, Stamp};
 use crate::driver::Driver;
 use crate::slots::Slot;
+use crate::sync::{AtomicU64, Mutex};
 use crate::{Error, Result};
 
 /// Losing an old mark is safe, because any later one covers it.

@@ -1,17 +1,16 @@
 //! Which streams have touched which bytes of a buffer.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::{Arc, Weak};
 
 use once_cell::race::OnceBox;
-use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{Stamp, Stamps};
+use super::{Stamp, Stamps, Timeline};
 use crate::memory::Keeper;
 use crate::slots::Slot;
+use crate::sync::{AtomicBool, AtomicU64, Mutex};
 
 /// Beyond this many, the entries of each stream are joined, which can only add waits.
 const MOST_ENTRIES: usize = 32;
@@ -92,7 +91,7 @@ impl Usage {
     /// The count of its last use, if all were of the whole buffer on the home stream. It then owns nothing.
     #[inline(always)]
     pub(crate) fn last_if_only_at_home(&mut self) -> Option<u64> {
-        self.others.get().is_none().then(|| *self.used.get_mut())
+        self.others.get().is_none().then(|| self.used.load(Relaxed))
     }
 
     /// Whether all its recent uses were of the whole buffer on the home stream.
@@ -101,16 +100,24 @@ impl Usage {
         self.busy().is_none()
     }
 
-    /// [`record`](Self::record) for another such use, by plain stores, *before* the tick that should give `count`.
+    /// Counts an operation that has just been queued at home, and [records](Self::record) more such `uses`, each with
+    /// whether it writes. It takes plain stores, *before* the tick, of the count that the tick should give.
     ///
     /// A reader may overwrite another thread's higher count here. But then a tick came between its guess and its
     /// own, so it goes on to [`correct`](Self::correct) the count, while its borrow still keeps writers away.
     #[inline(always)]
-    pub(crate) fn guess(&self, writes: bool, count: u64) {
-        if writes {
-            self.written.store(count, Release);
+    pub(crate) fn record_quietly<'a>(home: &Timeline, uses: impl Iterator<Item = (&'a Self, bool)> + Clone) {
+        let guess = home.queued() + 1;
+        for (usage, writes) in uses.clone() {
+            if writes {
+                usage.written.store(guess, Release);
+            }
+            usage.used.store(guess, Release);
         }
-        self.used.store(count, Release);
+        let count = home.tick();
+        if count != guess {
+            uses.for_each(|(usage, writes)| usage.correct(writes, count));
+        }
     }
 
     #[cold]
