@@ -61,6 +61,40 @@ fn a_process_exits_cleanly_with_live_pools() {
     });
 }
 
+#[test]
+#[cfg(target_os = "linux")]
+fn a_pool_outlives_a_drop_in_a_callback_when_no_thread_can_start() {
+    fn limit_addresses(bytes: libc::rlim_t) -> libc::rlim_t {
+        let mut old = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+        // SAFETY: both pointers are to live values.
+        unsafe {
+            assert_eq!(libc::getrlimit(libc::RLIMIT_AS, &mut old), 0);
+            assert_eq!(libc::setrlimit(libc::RLIMIT_AS, &libc::rlimit { rlim_cur: bytes, ..old }), 0);
+        }
+        old.rlim_cur
+    }
+    in_processes(1, &[], || {
+        let stream = Sim::new(SimOptions::default()).device().stream().unwrap();
+        let pool = forebay::Pool::new(stream.device(), Default::default()).unwrap();
+        let (name, buffer) = (pool.name().to_owned(), pool.alloc::<u8>(&stream, 1).unwrap());
+        // If the test fails, dropping it would touch freed memory.
+        let buffer = std::mem::ManuallyDrop::new(buffer);
+        let drop_pool = move || {
+            let (_heap_of_this_thread, old) = (std::hint::black_box(vec![0u8; 64]), limit_addresses(0));
+            let has_no_stack = std::thread::Builder::new().spawn(|| ()).is_err();
+            drop(pool);
+            limit_addresses(old);
+            assert!(has_no_stack);
+        };
+        stream.callback(drop_pool).and_then(|()| stream.synchronize()).unwrap();
+        assert!(
+            forebay::Report::now().pools.iter().any(|pool| pool.name == name),
+            "it went before its buffer"
+        );
+        assert_eq!(stream.download(&*buffer).unwrap().len(), 1);
+    });
+}
+
 /// Runs `check` on `held` in a forked child, and returns `held` to the parent.
 fn in_forked_child<T>(held: T, check: impl FnOnce(T) -> bool) -> T {
     // SAFETY: this process runs one test, and the child leaves without running exit handlers.

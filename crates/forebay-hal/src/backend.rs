@@ -137,7 +137,7 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
     /// The time between two timed events that have completed. `None` if `end` came first.
     unsafe fn elapsed(&self, start: EventHandle, end: EventHandle) -> Result<Option<Duration>>;
 
-    /// Copies from any host memory in stream order, and is finished with `source` on return.
+    /// Copies from any host memory in stream order, and has finished on return.
     unsafe fn upload(&self, stream: StreamHandle, destination: Address, source: &[u8]) -> Result<()>;
     /// As [`upload`](Self::upload), if the host can write the memory itself with no wait. Otherwise it returns `false`.
     unsafe fn try_upload(

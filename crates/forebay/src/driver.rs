@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use forebay_hal::{Backend, ErrorKind, Paging, Properties};
 
 use crate::monitor::Monitor;
-use crate::process::Generation;
+use crate::process::{Generation, catch_panic};
 use crate::{Barrier, Error, MemoryKind, Result};
 
 pub(crate) struct Driver {
@@ -129,7 +129,12 @@ impl Driver {
         match self.generation.barrier() {
             _ if self.poison.get().is_some() => std::mem::forget(clean_up),
             None => clean_up(),
-            Some(Barrier::InCallback) => log_failure(std::thread::Builder::new().spawn(clean_up).map(drop)),
+            Some(Barrier::InCallback) => {
+                // If no thread starts, dropping it would give back what is still in use.
+                let clean_up = ManuallyDrop::new(clean_up);
+                let run = move || ManuallyDrop::into_inner(clean_up)();
+                log_failure(std::thread::Builder::new().spawn(run).map(drop));
+            }
             Some(Barrier::Forked | Barrier::Exiting) => std::mem::forget(clean_up),
         }
     }
@@ -150,6 +155,7 @@ impl Drop for Driver {
 /// For an error that has no caller to go to, or that would hide an earlier one.
 pub(crate) fn log_failure(result: Result<(), impl Display>) {
     if let Err(error) = result {
-        tracing::warn!("{error}");
+        // The logger is the user's, and the caller may be half-way through ordering work.
+        _ = catch_panic(|| tracing::warn!("{error}"));
     }
 }

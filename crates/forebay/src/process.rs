@@ -1,6 +1,7 @@
 //! The moments at which no driver may be called.
 
 use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 /// A state of the process or thread in which Forebay does not call a driver.
@@ -53,11 +54,23 @@ impl Generation {
     }
 }
 
-/// Runs `callback`, which does not unwind, behind [`Barrier::InCallback`].
-pub(crate) fn as_callback(callback: impl FnOnce()) {
+/// As [`catch_panic`], behind [`Barrier::InCallback`].
+pub(crate) fn as_callback(callback: impl FnOnce()) -> Result<(), String> {
     let outer = IN_CALLBACK.replace(true);
-    callback();
+    let outcome = catch_panic(callback);
     IN_CALLBACK.set(outer);
+    outcome
+}
+
+/// Runs the user's code where nothing may unwind. The error is the message of its panic.
+pub(crate) fn catch_panic(work: impl FnOnce()) -> Result<(), String> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        let message = text.unwrap_or("no message").to_owned();
+        // The payload's drop may panic in turn.
+        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(panic))));
+        message
+    })
 }
 
 /// Exit handlers run newest first, so call this after a driver has installed its own.

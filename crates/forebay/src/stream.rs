@@ -229,11 +229,8 @@ impl Stream {
         const OPERATION: &str = "queue a callback";
         self.permit_now(OPERATION)?;
         let panicked = Arc::clone(&self.callback_panicked);
-        let guarded = Box::new(move || {
-            as_callback(|| {
-                _ = panicked.fetch_or(catch_unwind(AssertUnwindSafe(callback)).is_err(), Ordering::Relaxed)
-            });
-        });
+        let guarded =
+            Box::new(move || _ = panicked.fetch_or(as_callback(callback).is_err(), Ordering::Relaxed));
         let _ordered = self.order(Label::other(OPERATION, 0).named("a callback"), &[])?;
         // SAFETY: the stream is live, and the callback neither unwinds nor reaches the back end.
         self.driver().call(OPERATION, |backend| unsafe { backend.callback(self.handle, guarded) })

@@ -239,7 +239,8 @@ unsafe impl Backend for Sim {
         let bytes = source.to_vec();
         self.call("upload", |state| {
             let access = [(destination, bytes.len() as u64, true)];
-            state.queue(stream, access, |[to]| on_memory(move |memory| memory.write(&to, &bytes))).map(drop)
+            let write = |[to]: [Extents; 1]| on_memory(move |memory| memory.write(&to, &bytes));
+            state.queue(stream, access, write).map(|stream| self.drain(state, stream))
         })
     }
 

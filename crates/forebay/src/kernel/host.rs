@@ -1,7 +1,6 @@
 //! Rust closures as kernels.
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -91,12 +90,9 @@ impl HostKernel {
     }
 
     fn guard(&self, failure: &Failure, work: impl FnOnce()) {
-        as_callback(|| {
-            let Err(panic) = catch_unwind(AssertUnwindSafe(work)) else { return };
-            let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-            let message = text.unwrap_or("no message").to_owned();
+        if let Err(message) = as_callback(work) {
             failure.set(Error::KernelPanicked { kernel: self.name.clone(), message });
-        });
+        }
     }
 }
 
@@ -164,7 +160,7 @@ impl Stream {
                     stream,
                     Box::new(move || {
                         kernel.run(&failure);
-                        as_callback(|| _ = catch_unwind(AssertUnwindSafe(|| drop(kernel))));
+                        _ = as_callback(|| drop(kernel));
                     }),
                 )
             }

@@ -120,8 +120,9 @@ impl PoolCore {
 
     /// Hands the pool over to its live blocks, once no handle is left to allocate more.
     pub(super) fn orphan(self: Arc<Self>) {
-        self.replace_hook(None);
+        // This comes first, because the hook's drop may panic.
         self.shards.iter().for_each(|shard| shard.keep_alive_while_in_use(&self));
+        self.replace_hook(None);
         self.report_leaks();
     }
 }

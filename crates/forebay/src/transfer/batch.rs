@@ -102,32 +102,39 @@ impl<'a> Batch<'a> {
         source: impl Into<Source<'a, T>>,
         parts: impl IntoIterator<Item = (usize, usize, usize)>,
     ) -> Result<()> {
+        /// Takes back the pieces past a length. If `parts` panics, they would otherwise join the last group.
+        struct Undo<'p>(&'p mut Vec<Piece>, usize);
+        impl Drop for Undo<'_> {
+            fn drop(&mut self) {
+                self.0.truncate(self.1);
+            }
+        }
+
         let (destination, source, first_piece) = (destination.into(), source.into(), self.pieces.len());
+        let undo = Undo(&mut self.pieces, first_piece);
         let (to, from, bytes) =
             (destination.place, source.place, |elements: usize| (elements * size_of::<T>()) as u64);
         let (mut is_ascending, mut last_end) = (true, 0);
         for (to_start, from_start, count) in parts {
             for (start, len) in [(to_start, destination.len), (from_start, source.len)] {
                 if start > len || count > len - start {
-                    self.pieces.truncate(first_piece);
                     return Err(Error::OutOfBounds { start, end: start.saturating_add(count), len });
                 }
             }
             if bytes(count) > 0 {
                 is_ascending &= std::mem::replace(&mut last_end, to_start + count) <= to_start;
-                self.pieces.push(Piece {
+                undo.0.push(Piece {
                     to: to.address + bytes(to_start),
                     from: from.address + bytes(from_start),
                     bytes: bytes(count),
                 });
             }
         }
-        let added = &mut self.pieces[first_piece..];
+        let added = &mut undo.0[first_piece..];
         if !is_ascending {
             added.sort_unstable_by_key(|piece| piece.to);
             if let Some(pair) = added.windows(2).find(|pair| pair[0].to + pair[0].bytes > pair[1].to) {
                 let element = (pair[1].to.0 - to.address.0) / bytes(1);
-                self.pieces.truncate(first_piece);
                 return Err(Error::invalid("add to a batch", format!("two parts write element {element}")));
             }
         }
@@ -135,6 +142,7 @@ impl<'a> Batch<'a> {
             self.last_buffers = None;
             self.groups.push(Group { to, from, first_piece, covers_all: true });
         }
+        std::mem::forget(undo);
         Ok(())
     }
 }

@@ -211,13 +211,22 @@ impl Stream {
     unsafe fn copy_with_peer(&self, own: Use<'_>, peer: &Home, piece: Piece, is_pull: bool) -> Result<bool> {
         let (label, uses) = (Label::transfer("copy with a peer", piece.bytes), [own]);
         let ordered = self.order(label, &uses)?;
+        // SAFETY: the stream is live.
+        unsafe { self.driver().watch_stream(self.handle) }?;
         // SAFETY: the caller's promise.
         let is_linked = self.driver().call(label, |backend| unsafe {
             backend.copy_with_peer(self.handle, &**peer.timeline.driver.backend, piece, is_pull)
         })?;
         drop(ordered);
-        if is_linked {
-            self.timeline.synchronize(self.handle).or_else(|_| self.device().context.synchronize_device())?;
+        if is_linked
+            && let Err(error) = self.timeline.synchronize(self.handle)
+            && self.device().context.synchronize_device().is_err()
+        {
+            // Unless a fault has ended the copy, it may still run, and the peer has no stamp for it.
+            if !matches!(error, Error::Faulted { .. }) {
+                peer.timeline.driver.poison(error.clone());
+            }
+            return Err(error);
         }
         Ok(is_linked)
     }
