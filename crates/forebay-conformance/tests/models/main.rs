@@ -1,5 +1,5 @@
-//! Forebay's own source for the biased lock and the timelines, under loom, which runs every interleaving and every
-//! reordering that it can model. The modules here that are not Forebay's stand in for those that its source names.
+//! Forebay's own source for the biased lock and the timelines, under loom, which explores interleavings and
+//! reorderings. The modules here that are not Forebay's stand in for those that its source names.
 
 #![cfg(target_os = "linux")]
 

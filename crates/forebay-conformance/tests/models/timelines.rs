@@ -60,83 +60,95 @@ impl World {
     }
 }
 
-fn spawn<T: 'static + Send>(work: impl FnOnce() -> T + Send + 'static) -> thread::JoinHandle<T> {
+fn spawn(work: impl FnOnce() + Send + 'static) -> thread::JoinHandle<()> {
     thread::Builder::new().stack_size(STACK).spawn(work).unwrap()
 }
 
-/// Runs `first`, then `one` beside `other`, and then `last` with what `one` returned.
-fn model<T: 'static>(first: fn(&World), one: fn(&World) -> T, other: fn(&World), last: fn(&World, T)) {
-    let run = move || {
-        let world = Arc::new(World::new());
-        first(&world);
-        let shared = Arc::clone(&world);
-        let beside = spawn(move || other(&shared));
-        let result = one(&world);
-        beside.join().unwrap();
-        last(&world, result);
-        world.home.timeline.driver.sim.violations()
-    };
-    loom::model(move || assert_eq!(spawn(run).join().unwrap(), [""; 0]));
+/// Runs `first`, then the two `rivals` at once, and then `last`.
+fn model(first: fn(&World), rivals: [fn(&World); 2], last: fn(&World)) {
+    // Loom misses some interleavings of a load and a store, and which depends on the thread that it tries first.
+    for [one, other] in [rivals, [rivals[1], rivals[0]]] {
+        let run = move || {
+            let world = Arc::new(World::new());
+            first(&world);
+            let shared = Arc::clone(&world);
+            let beside = spawn(move || other(&shared));
+            one(&world);
+            beside.join().unwrap();
+            last(&world);
+            assert_eq!(world.home.timeline.driver.sim.violations(), [""; 0]);
+        };
+        loom::model(move || spawn(run).join().unwrap());
+    }
+}
+
+fn record(world: &World) {
+    world.home.timeline.record(false).unwrap();
+}
+
+fn free_and_reuse(world: &World) {
+    world.use_on_side_after(world.home.timeline.past_unseen_work(0), true);
 }
 
 #[test]
 fn an_event_or_a_wait_on_another_thread_vouches_for_no_later_work() {
     let others: [fn(&World); 4] = [
-        |world| drop(world.home.timeline.record(false).unwrap()),
+        record,
         |world| world.home.timeline.synchronize(world.home.handle).unwrap(),
         |world| _ = world.home.timeline.is_idle(world.home.handle).unwrap(),
         |world| world.home.timeline.poll().unwrap(),
     ];
     for other in others {
-        let busy = |world: &World| _ = world.home.timeline.tick();
-        model(busy, |world| world.use_on_side_after(world.home.write(), true), other, |_, ()| ());
+        let write_twice = |world: &World| world.use_on_side_after(world.home.write(), true);
+        model(|world| _ = world.home.timeline.tick(), [write_twice, other], |_| ());
     }
 }
 
 #[test]
 fn a_wait_is_skipped_only_once_another_thread_has_queued_it() {
     let read = |world: &World| world.use_on_side_after(1, false);
-    model(|world| assert_eq!(world.home.write(), 1), read, read, |_, ()| ());
+    model(|world| assert_eq!(world.home.write(), 1), [read, read], |_| ());
 }
 
 #[test]
-fn a_writer_follows_two_readers_that_guessed_their_counts_at_once() {
-    let read = |world: &World| {
+fn a_writer_follows_a_reader_whose_count_another_has_overwritten() {
+    fn read(world: &World) {
         world.home.queue(false);
         Usage::record_quietly(&world.home.timeline, [(&world.usage, false)].into_iter());
-        // With no event between the reads, a count that is too low would do no harm.
-        world.home.timeline.record(false).unwrap();
-    };
-    let write = |world: &World, ()| {
-        let access = Access { bytes: 0..BYTES, is_whole: true, writes: true, is_hull: false };
-        let mut stamps = Stamps::default();
-        world.usage.dependencies(world.home.timeline.slot, world.side.timeline.slot, &access, &mut stamps);
-        world.use_on_side_after(stamps.iter().next().unwrap().count, true);
-    };
-    model(|_| (), read, read, write);
-}
-
-#[test]
-fn a_free_covers_unseen_work_while_another_thread_records() {
-    let free = |world: &World| {
-        world.home.queue(true);
-        world.home.timeline.past_unseen_work(0)
-    };
-    let record = |world: &World| drop(world.home.timeline.record(false).unwrap());
+    }
+    // With no event between the reads, a count that is too low would do no harm.
+    let read_twice = |world: &World| [read, record, read].iter().for_each(|step| step(world));
     model(
-        |world| world.home.timeline.expose(),
-        free,
-        record,
-        |world, count| world.use_on_side_after(count, true),
+        |_| (),
+        [read_twice, read],
+        |world| {
+            let access = Access { bytes: 0..BYTES, is_whole: true, writes: true, is_hull: false };
+            let mut stamps = Stamps::default();
+            world.usage.dependencies(
+                world.home.timeline.slot,
+                world.side.timeline.slot,
+                &access,
+                &mut stamps,
+            );
+            world.use_on_side_after(stamps.iter().next().unwrap().count, true);
+        },
     );
 }
 
 #[test]
+fn a_free_covers_unseen_work_while_another_thread_records() {
+    let write_and_free = |world: &World| {
+        world.home.queue(true);
+        free_and_reuse(world);
+    };
+    model(|world| world.home.timeline.expose(), [write_and_free, record], |_| ());
+}
+
+#[test]
 fn a_free_covers_unseen_work_while_its_stream_closes() {
-    let unseen = |world: &World| {
+    let write = |world: &World| {
         world.home.timeline.expose();
         world.home.queue(true);
     };
-    let free = |world: &World| world.use_on_side_after(world.home.timeline.past_unseen_work(0), true);
-    model(unseen, free, |world| world.home.timeline.close().unwrap(), |_, ()| ());
+    model(write, [free_and_reuse, |world| world.home.timeline.close().unwrap()], |_| ());
 }
