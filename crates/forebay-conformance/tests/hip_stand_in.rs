@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use forebay::{
     Address, Advice, Coherence, Device, Grid, KernelSource, Location, MemoryKind, Module, NativeStream, Pool,
-    PoolOptions, Region, Space,
+    PoolOptions, Region, Space, Stream,
 };
 use libloading::Library;
 use parking_lot::{Mutex, MutexGuard};
@@ -71,6 +71,16 @@ impl StandIn {
         unsafe { CStr::from_ptr(take()) }.to_str().unwrap().lines().map(str::to_owned).collect()
     }
 
+    fn open_with_pages(&self, index: usize) -> forebay::Result<Device> {
+        // SAFETY: the other tests are waiting for the stand-in.
+        unsafe {
+            std::env::set_var(PAGE_MOVES, "1");
+            let opened = Device::open(&format!("hip:{index}"));
+            std::env::remove_var(PAGE_MOVES);
+            opened
+        }
+    }
+
     fn last_error(&self) -> u32 {
         self.function::<extern "C" fn() -> u32>("hipGetLastError")()
     }
@@ -111,8 +121,8 @@ fn each_space_and_coherence_has_its_own_calls() {
         (Space::Managed, None, &[managed, "hipFree"]),
         (Space::Managed, fine, &[managed, "hipFree"]),
         (Space::Managed, coarse, &[managed, "hipMemAdvise hipMemAdviseSetCoarseGrain for 1", "hipFree"]),
-        (Space::Pinned, None, &["hipHostMalloc hipHostMallocDefault", "hipHostFree"]),
-        (Space::Pinned, fine, &["hipHostMalloc hipHostMallocDefault", "hipHostFree"]),
+        (Space::Pinned, None, &["hipHostMalloc hipHostMallocCoherent", "hipHostFree"]),
+        (Space::Pinned, fine, &["hipHostMalloc hipHostMallocCoherent", "hipHostFree"]),
         (Space::Pinned, coarse, &["hipHostMalloc hipHostMallocNonCoherent", "hipHostFree"]),
     ] {
         let calls = hip.calls(|| pool(&device, space.clone(), coherence).unwrap().reserve(1 << 20).unwrap());
@@ -154,13 +164,7 @@ fn what_a_device_lacks_can_be_asked_and_is_refused() {
 fn pages_move_only_on_request_and_never_in_fine_memory() {
     let hip = stand_in();
     assert_eq!(open(0).properties().page_granule, None);
-    // SAFETY: the other tests are waiting for the stand-in.
-    let (device, without) = unsafe {
-        std::env::set_var(PAGE_MOVES, "1");
-        let opened = (Device::open("hip:1"), Device::open("hip:2"));
-        std::env::remove_var(PAGE_MOVES);
-        opened
-    };
+    let (device, without) = (hip.open_with_pages(1), hip.open_with_pages(2));
     assert!(without.unwrap_err().to_string().contains("has no virtual memory"));
     let device = device.unwrap();
     assert_eq!(device.properties().page_granule, Some(2 << 20));
@@ -213,6 +217,18 @@ fn data_crosses_devices_and_the_threads_state_is_left_alone() {
 
 #[test]
 #[ignore = "needs AMD's headers and libraries, and a C++ compiler"]
+fn pages_are_mapped_for_a_peer_before_its_first_copy() {
+    let hip = stand_in();
+    let (owner, peer) = (hip.open_with_pages(1).unwrap().stream().unwrap(), open(2).stream().unwrap());
+    let (source, mut copy) = (owner.upload(&[7u8; 100]).unwrap(), peer.alloc::<u8>(100).unwrap());
+    let [first, second] = [(); 2].map(|()| hip.calls(|| peer.copy(&mut copy, &source).unwrap()));
+    let (enable, pull) = ("hipDeviceEnablePeerAccess 1 on 2", "hipMemcpyPeerAsync 1 to 2");
+    assert_eq!([first, second], [vec![enable, "hipMemSetAccess for 2", pull], vec![enable, pull]]);
+    assert_eq!(peer.download(&copy).unwrap(), [7; 100]);
+}
+
+#[test]
+#[ignore = "needs AMD's headers and libraries, and a C++ compiler"]
 fn kernels_fills_and_graphs_reach_the_streams_device() {
     let (hip, device) = (stand_in(), open(1));
     let stream = device.stream().unwrap();
@@ -254,6 +270,26 @@ fn kernels_fills_and_graphs_reach_the_streams_device() {
 
 #[test]
 #[ignore = "needs AMD's headers and libraries, and a C++ compiler"]
+fn forks_that_wait_for_each_other_stay_out_of_the_drivers_capture() {
+    let (_hip, stream) = (stand_in(), open(0).stream().unwrap());
+    let (mut x, mut y) = (stream.alloc::<u8>(8).unwrap(), stream.alloc::<u8>(8).unwrap());
+    for is_mutual in [false, true] {
+        let work = |main: &Stream| {
+            main.fill(&mut x, 1)?;
+            let (first, second) = (main.fork()?, main.fork()?);
+            first.fill(&mut x, 2)?;
+            second.copy(&mut y, &x)?;
+            if is_mutual { first.fill(&mut y, 3) } else { Ok(()) }
+        };
+        let (mut graph, ()) = stream.capture("forks", work).unwrap();
+        assert_eq!(graph.is_native(), !is_mutual);
+        stream.replay(&mut graph, (&mut x, &mut y)).unwrap();
+    }
+    assert_eq!(stream.download(&y).unwrap(), [3; 8]);
+}
+
+#[test]
+#[ignore = "needs AMD's headers and libraries, and a C++ compiler"]
 fn events_keep_time_and_release_writes_to_the_host() {
     let (hip, stream) = (stand_in(), open(0).stream().unwrap());
     let calls = hip.all_calls(|| {
@@ -261,6 +297,22 @@ fn events_keep_time_and_release_writes_to_the_host() {
         assert_eq!(end.elapsed_since(&start).unwrap(), Duration::from_millis(250));
     });
     assert_eq!(calls, ["hipEventCreateWithFlags hipEventReleaseToSystem"; 2]);
+}
+
+#[test]
+#[ignore = "needs AMD's headers and libraries, and a C++ compiler"]
+fn a_pending_event_is_never_recorded_again() {
+    let (hip, device) = (stand_in(), open(0));
+    let (backend, set_busy) = (device.backend(), hip.function::<extern "C" fn(bool)>("stand_in_set_busy"));
+    // SAFETY: the null stream is always live, and each event is given back once.
+    let record = |()| unsafe {
+        let stream = backend.adopt_stream(NativeStream(0))?;
+        backend.destroy_event(backend.record_event(stream, false)?)
+    };
+    set_busy(true);
+    let twice = record(()).and_then(record);
+    set_busy(false);
+    twice.unwrap();
 }
 
 #[test]

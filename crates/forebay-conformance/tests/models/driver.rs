@@ -37,6 +37,15 @@ impl Driver {
         self.call(operation, |backend| unsafe { backend.synchronize_stream(stream) })
     }
 
+    /// # Safety
+    /// The stream is live.
+    pub(crate) unsafe fn require_not_capturing(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let is_capturing = self.call("query a stream", |backend| unsafe { backend.is_capturing(stream) })?;
+        assert!(!is_capturing, "no model captures");
+        Ok(())
+    }
+
     pub(crate) fn watch(&self, _is_done: impl FnMut() -> Result<bool>) -> Result<()> {
         Ok(())
     }

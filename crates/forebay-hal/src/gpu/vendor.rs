@@ -35,11 +35,14 @@ pub(crate) trait Vendor: Callee + Deref<Target = SharedCalls<Self>> + Sized + Sy
     const STREAM_LEGACY: Object;
     /// What every event is created with.
     const EVENT_FLAGS: c_uint;
+    /// Zero unless an event may be recorded again before it has completed.
+    const MOST_SPARE_EVENTS: usize;
     /// Whether a launch on a created stream works whichever context is current.
     const STREAMS_CARRY_CONTEXT: bool;
     const DESTROYING_STREAMS_WAITS: bool;
     /// Whether the binary must outlive the module that was loaded from it.
     const MODULES_BORROW_IMAGES: bool;
+    const ALLOWS_RINGS_OF_FORKS: bool;
     const HAS_PROFILER_CONTROL: bool;
     /// The built-in kernel for the fills that [`queue_fill`](Self::queue_fill) leaves.
     const FILL_KERNEL: Option<&str>;

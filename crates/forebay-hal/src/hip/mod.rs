@@ -108,9 +108,13 @@ impl Vendor for Hip {
     const STREAM_LEGACY: Object = 0;
     /// Without it, a wait for an event need not show the host what kernels wrote to coarse memory.
     const EVENT_FLAGS: c_uint = api::EVENT_RELEASE_TO_SYSTEM;
+    /// Either of two pending records may be the one that completes an event.
+    const MOST_SPARE_EVENTS: usize = 0;
     const STREAMS_CARRY_CONTEXT: bool = false;
     const DESTROYING_STREAMS_WAITS: bool = true;
     const MODULES_BORROW_IMAGES: bool = true;
+    /// Ending a capture recurses from each fork into those that waited for it, which in a ring overflows the stack.
+    const ALLOWS_RINGS_OF_FORKS: bool = false;
     const HAS_PROFILER_CONTROL: bool = false;
     const FILL_KERNEL: Option<&str> = Some("fill_elements");
 
