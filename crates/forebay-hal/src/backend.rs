@@ -61,9 +61,19 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
     /// Undoes one [`register`](Self::register). May wait for the whole device.
     unsafe fn unregister(&self, start: Address, bytes: u64) -> Result<()>;
     /// Sets or unsets a hint about managed memory.
-    unsafe fn advise(&self, start: Address, bytes: u64, advice: Advice, set: bool) -> Result<()>;
+    unsafe fn advise(&self, _start: Address, _bytes: u64, _advice: Advice, _set: bool) -> Result<()> {
+        no_managed_memory()
+    }
     /// Queues moving managed memory.
-    unsafe fn prefetch(&self, stream: StreamHandle, start: Address, bytes: u64, to: Location) -> Result<()>;
+    unsafe fn prefetch(
+        &self,
+        _stream: StreamHandle,
+        _start: Address,
+        _bytes: u64,
+        _to: Location,
+    ) -> Result<()> {
+        no_managed_memory()
+    }
     /// Names a whole device chunk for other processes.
     unsafe fn export_chunk(&self, _chunk: Address) -> Result<ChunkExport> {
         Err(Error::failed("export", "this back end cannot share its memory; use a shared space"))
@@ -77,7 +87,9 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
         Err(Error::failed("close an import", "this back end has none"))
     }
     /// Present exactly when [`Properties::page_granule`] is.
-    fn paging(&self) -> Option<&dyn Paging>;
+    fn paging(&self) -> Option<&dyn Paging> {
+        None
+    }
     /// Present if the device runs compiled kernels.
     fn kernels(&self) -> Option<&dyn Kernels> {
         None
@@ -234,6 +246,10 @@ pub unsafe trait Backend: std::any::Any + Send + Sync {
         bytes: u64,
         pattern: Pattern,
     ) -> Result<()>;
+}
+
+pub(crate) fn no_managed_memory<T>() -> Result<T> {
+    Err(Error::unsupported("managed memory", "this back end has none"))
 }
 
 /// # Safety

@@ -24,12 +24,12 @@ use self::memory::{Base, Chunks, Place, Storage};
 use self::operation::Operation;
 use self::parts::Parts;
 use self::queue::Queue;
+use crate::backend::no_managed_memory;
 use crate::budget::Budget;
 use crate::{
-    Address, Advice, Backend, Callback, Coherence, Error, EventHandle, Family, Kernels, Location, MemoryInfo,
-    MemoryKind,
+    Address, Backend, Callback, Coherence, Error, EventHandle, Family, Kernels, MemoryInfo, MemoryKind,
 };
-use crate::{NativeStream, Paging, Pattern, Piece, Priority, Properties, Result, ShapedCopy, StreamHandle};
+use crate::{NativeStream, Pattern, Piece, Priority, Properties, Result, ShapedCopy, StreamHandle};
 
 /// The family whose devices are `opencl:0`, `opencl:1` and so on, across all platforms.
 pub const FAMILY: Family = Family {
@@ -130,10 +130,6 @@ unsafe fn event<'a>(handle: EventHandle) -> &'a Event {
     unsafe { &*(handle.0 as *const Event) }
 }
 
-fn no_managed_memory() -> Result<()> {
-    Err(Error::unsupported("managed memory", "OpenCL devices have none"))
-}
-
 // SAFETY: each queue runs in order, the host's steps in it hold it back, and new chunks are filled.
 unsafe impl Backend for OpenCl {
     fn properties(&self) -> &Properties {
@@ -155,7 +151,7 @@ unsafe impl Backend for OpenCl {
     fn allocate(&self, kind: MemoryKind, _coherence: Option<Coherence>, bytes: u64) -> Result<Address> {
         match kind {
             MemoryKind::Device => self.allocate_on_device(bytes),
-            MemoryKind::Managed => no_managed_memory().map(|()| Address(0)),
+            MemoryKind::Managed => no_managed_memory(),
             MemoryKind::Pinned | MemoryKind::Pageable => self.chunks.pin(&self.context, &self.idle, bytes),
         }
     }
@@ -188,24 +184,6 @@ unsafe impl Backend for OpenCl {
 
     unsafe fn unregister(&self, _start: Address, _bytes: u64) -> Result<()> {
         Ok(())
-    }
-
-    unsafe fn advise(&self, _start: Address, _bytes: u64, _advice: Advice, _set: bool) -> Result<()> {
-        no_managed_memory()
-    }
-
-    unsafe fn prefetch(
-        &self,
-        _stream: StreamHandle,
-        _start: Address,
-        _bytes: u64,
-        _to: Location,
-    ) -> Result<()> {
-        no_managed_memory()
-    }
-
-    fn paging(&self) -> Option<&dyn Paging> {
-        None
     }
 
     fn kernels(&self) -> Option<&dyn Kernels> {

@@ -39,15 +39,13 @@ use self::operation::Operation;
 use self::queue::Queue;
 use self::scratch::Scratch;
 use self::stream::{Point, Step, Stream};
+use crate::backend::no_managed_memory;
 use crate::budget::Budget;
 use crate::chunk_table::{ChunkTable, make_up_address};
 use crate::{
-    Address, Advice, Backend, Callback, Coherence, Error, EventHandle, Family, Kernels, Location, MemoryInfo,
-    MemoryKind,
+    Address, Backend, Callback, Coherence, Error, EventHandle, Family, Kernels, MemoryInfo, MemoryKind,
 };
-use crate::{
-    NativeStream, Paging, Pattern, Piece, Priority, Properties, Result, ShapedCopy, StreamHandle, cpu,
-};
+use crate::{NativeStream, Pattern, Piece, Priority, Properties, Result, ShapedCopy, StreamHandle, cpu};
 
 /// The family whose devices are `metal:0`, `metal:1` and so on.
 pub const METAL: Family = Family {
@@ -178,10 +176,6 @@ unsafe fn event<'a>(handle: EventHandle) -> &'a Event {
     unsafe { &*(handle.0 as *const Event) }
 }
 
-fn no_managed_memory<T>() -> Result<T> {
-    Err(Error::unsupported("managed memory", "wgpu has none"))
-}
-
 // SAFETY: commands run in the order in which they reach the queue, with barriers. A stream holds its commands back
 // until its host steps have run and the points that it waits for are in the queue. New chunks are cleared.
 unsafe impl Backend for WebGpu {
@@ -235,24 +229,6 @@ unsafe impl Backend for WebGpu {
 
     unsafe fn unregister(&self, _start: Address, _bytes: u64) -> Result<()> {
         Ok(())
-    }
-
-    unsafe fn advise(&self, _start: Address, _bytes: u64, _advice: Advice, _set: bool) -> Result<()> {
-        no_managed_memory()
-    }
-
-    unsafe fn prefetch(
-        &self,
-        _stream: StreamHandle,
-        _start: Address,
-        _bytes: u64,
-        _to: Location,
-    ) -> Result<()> {
-        no_managed_memory()
-    }
-
-    fn paging(&self) -> Option<&dyn Paging> {
-        None
     }
 
     fn kernels(&self) -> Option<&dyn Kernels> {
