@@ -2,17 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 
 use crate::Address;
-
-/// For a chunk that has no pointer. It lies above every address of the host, and touches no other of any device.
-pub(crate) fn make_up_address(bytes: u64) -> Address {
-    static NEXT: AtomicU64 = AtomicU64::new(1 << 62);
-    Address(NEXT.fetch_add((bytes + 1).next_multiple_of(1 << 21), Ordering::Relaxed))
-}
 
 pub(crate) struct ChunkTable<T>(RwLock<BTreeMap<Address, (u64, T)>>);
 

@@ -1,12 +1,22 @@
 //! Plain values that cross the back-end boundary.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 /// A byte of device memory. Adding to it moves within a chunk or an address reservation.
 ///
 /// Where [`Properties::has_pointers`](crate::Properties::has_pointers) holds, it is the pointer that
-/// kernels take. Other back ends make one up from a chunk's number and an offset.
+/// kernels take. Other back ends take theirs from [`make_up`](Self::make_up).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]
 pub struct Address(pub u64);
+
+impl Address {
+    /// For `bytes` that have no pointer. They lie above every address of the host, and touch no others of any device.
+    pub fn make_up(bytes: u64) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1 << 62);
+        Self(NEXT.fetch_add((bytes + 1).next_multiple_of(1 << 21), Ordering::Relaxed))
+    }
+}
 
 impl std::ops::Add<u64> for Address {
     type Output = Address;

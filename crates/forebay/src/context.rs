@@ -27,15 +27,12 @@ pub(crate) struct Context {
     pub(crate) failure: Arc<Failure>,
     /// Spares every wait a look at the pools until one of them has a retention or is in check mode.
     pub(crate) has_upkeep: AtomicBool,
-    /// What [`raw`](crate::raw) adds to the addresses that the back end makes up.
-    pub(crate) raw_offset: u64,
 }
 
 impl Context {
     pub(crate) fn new(driver: Driver) -> Arc<Self> {
         let driver = Arc::new(driver);
         Arc::new(Self {
-            raw_offset: crate::raw::offset_for(&driver.properties),
             staging: Staging::new(Arc::clone(&driver)),
             driver,
             timelines: SlotTable::default(),

@@ -49,6 +49,11 @@ struct Mapping {
 }
 
 impl Memory {
+    /// Its addresses are no other device's, for the first tebibyte that it hands out.
+    pub(super) fn without_pointers() -> Self {
+        Self { top: Address::make_up(1 << 40).0, ..Self::default() }
+    }
+
     pub(super) fn resources(&self) -> usize {
         self.physical.len() + self.mappings.len() + self.reservations.len()
     }

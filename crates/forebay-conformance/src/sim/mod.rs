@@ -89,7 +89,9 @@ impl Sim {
             copies_pageable_directly: false,
             has_managed_memory: options.granule.is_some(),
         };
-        let state = Mutex::new(State { random: fastrand::Rng::with_seed(options.seed), ..State::default() });
+        let memory = if properties.has_pointers { Memory::default() } else { Memory::without_pointers() };
+        let state =
+            Mutex::new(State { memory, random: fastrand::Rng::with_seed(options.seed), ..State::default() });
         Arc::new_cyclic(|this| Sim {
             properties,
             state,

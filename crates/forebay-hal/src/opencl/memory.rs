@@ -12,7 +12,7 @@ use cl3::memory::{self, CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM
 use super::api::{Object, Raw};
 use super::device::CHUNK_ALIGNMENT;
 use super::queue::Queue;
-use crate::chunk_table::{ChunkTable, make_up_address};
+use crate::chunk_table::ChunkTable;
 use crate::{Address, Error, Result};
 
 /// Device memory. Dropping it frees it.
@@ -115,7 +115,7 @@ impl Chunks {
     pub(super) fn add(&self, storage: Storage, bytes: u64) -> Address {
         let start = match storage {
             Storage::Shared { .. } => Address(storage.start().pointer() as u64),
-            Storage::Buffer(_) => make_up_address(bytes),
+            Storage::Buffer(_) => Address::make_up(bytes),
         };
         self.on_device.insert(start, bytes, storage)
     }

@@ -41,7 +41,7 @@ use self::scratch::Scratch;
 use self::stream::{Point, Step, Stream};
 use crate::backend::no_managed_memory;
 use crate::budget::Budget;
-use crate::chunk_table::{ChunkTable, make_up_address};
+use crate::chunk_table::ChunkTable;
 use crate::{
     Address, Backend, Callback, Coherence, Error, EventHandle, Family, Kernels, MemoryInfo, MemoryKind,
 };
@@ -155,7 +155,7 @@ impl WebGpu {
             None => _ = self.queue.push([Command::Clear { to: whole.clone(), bytes: whole.storage.bytes }]),
         }
         if kind != Kind::Pinned {
-            return Ok(self.chunks.insert(make_up_address(bytes), bytes, whole));
+            return Ok(self.chunks.insert(Address::make_up(bytes), bytes, whole));
         }
         let start = whole.plus(whole.mapped().0.wrapping_neg() % CHUNK_ALIGNMENT);
         Ok(self.chunks.insert(start.mapped(), bytes, start))

@@ -62,10 +62,7 @@ fn allocate_slowly(pool: &Pool, stream: &Stream, bytes: u64, waits: bool) -> Res
         shard.timeline.synchronize_to(placed.count).inspect_err(|_| drop(block()))?;
     }
     index::list(core);
-    if core.space != SpaceKind::Lent
-        && (shard.context.raw_offset == 0 || shard.is_on_host())
-        && shard.keep_young(placed, bytes)
-    {
+    if core.space != SpaceKind::Lent && shard.keep_young(placed, bytes) {
         return Ok(Address(placed.start));
     }
     keep(block(), Some(core))

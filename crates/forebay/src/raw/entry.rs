@@ -14,7 +14,6 @@ use crate::slots::Slot;
 use crate::{Address, Error, Result, Stream};
 
 pub(super) struct Entry {
-    /// As users know it, which is not the block's address on a device without pointers.
     pub(super) base: Address,
     block: Holding,
     pub(super) pool: Weak<PoolCore>,
@@ -61,8 +60,7 @@ impl Entry {
         let (base, name, users) = Default::default();
         let weak = pool.map(Arc::downgrade).unwrap_or_default();
         let mut entry = Self { base, block, pool: weak, is_inner: false, name, users };
-        let offset = if entry.home().is_on_host() { 0 } else { entry.home().context.raw_offset };
-        entry.base = Address(entry.block().address.0.wrapping_add(offset));
+        entry.base = entry.block().address;
         *entry.name.get_mut() = entry.block().name();
         entry.is_inner =
             entry.block().shard().is_none() || pool.is_some_and(|pool| pool.space == SpaceKind::Lent);

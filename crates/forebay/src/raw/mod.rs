@@ -36,8 +36,6 @@ mod shaped;
 mod transfer;
 mod work;
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 pub(crate) use allocation::OtherShards;
 pub use allocation::{adopt, allocate, allocate_now, free, free_now, move_to, resize, use_on};
 pub use batch::{Piece, copy_batch, copy_parts};
@@ -49,20 +47,7 @@ pub use shaped::{Element, Shape, copy_shaped};
 pub use transfer::{copy, copy_foreign, fill, fill_foreign};
 pub use work::{Argument, callback, launch, replay, run};
 
-use crate::{Address, Error, Properties};
-
-/// No pointer has a bit from this one up, and no back end makes up addresses that far apart.
-const POINTER_BITS: u32 = 52;
-
-/// What sets a new device's made-up addresses apart from those of a thousand others.
-pub(crate) fn offset_for(properties: &Properties) -> u64 {
-    static DEVICES: AtomicU64 = AtomicU64::new(0);
-    if properties.has_pointers {
-        0
-    } else {
-        (DEVICES.fetch_add(1, Ordering::Relaxed) % 1023 + 1) << POINTER_BITS
-    }
-}
+use crate::{Address, Error};
 
 #[cold]
 fn bad_address(operation: &'static str, Address(address): Address, problem: impl Into<Box<str>>) -> Error {

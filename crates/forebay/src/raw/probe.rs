@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 
-use super::POINTER_BITS;
 use crate::Address;
 
 /// Drivers reserve addresses in whole units of this size, so one answer serves a unit.
 const UNIT_BITS: u32 = 21;
+/// No pointer has a bit from this one up.
+const POINTER_BITS: u32 = 52;
 
 thread_local!(static READABLE_UNITS: [Cell<u64>; 256] = const { [const { Cell::new(u64::MAX) }; 256] });
 

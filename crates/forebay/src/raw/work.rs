@@ -12,8 +12,7 @@ use smallvec::SmallVec;
 use super::{Memory, index};
 use crate::foreign::UseList;
 use crate::{
-    Address, Arguments, Constant, ErrorLog, Graph, Grid, HostArguments, Indirect, Items, Kernel, Result,
-    Stream,
+    Arguments, Constant, ErrorLog, Graph, Grid, HostArguments, Indirect, Items, Kernel, Result, Stream,
 };
 
 /// One argument of a kernel whose parameters are known only at run time.
@@ -102,15 +101,12 @@ pub fn callback(stream: &Stream, callback: impl FnOnce() + Send + 'static) -> Re
 /// No other thread makes a conflicting use of that memory meanwhile.
 pub unsafe fn replay(stream: &Stream, graph: &mut Graph) -> Result<()> {
     stream.timeline.expose();
-    let offset = stream.device().context.raw_offset;
     // What is not found has been freed, and the graph has it.
     let live: SmallVec<[_; 8]> = graph
         .held_blocks()
-        .filter_map(|(Address(start), keeper, writes)| {
-            let find = |base| {
-                index::find_known(Address(base), |entry| Arc::ptr_eq(&entry.block().usage.keeper(), keeper))
-            };
-            find(start.wrapping_add(offset)).or_else(|| find(start)).map(|entry| (entry, writes))
+        .filter_map(|(start, keeper, writes)| {
+            index::find_known(start, |entry| Arc::ptr_eq(&entry.block().usage.keeper(), keeper))
+                .map(|entry| (entry, writes))
         })
         .collect();
     let uses = live.iter().map(|(entry, writes)| (entry.block().whole(), writes));
