@@ -1,6 +1,9 @@
 //! OpenCL without a GPU. `.ci/run` runs `pocl` with two devices, with and without pointers, and `oclgrind` there.
 
-use forebay::{Batch, Buffer, ConvertTo, Device, Grid, Layout, MemoryKind, Module, Pod, Stream};
+use forebay::{
+    Batch, Buffer, ConvertTo, Device, Error, Grid, Indirect, KernelSource, Layout, MemoryKind, Module, Pod,
+    Pool, PoolOptions, Stream,
+};
 use forebay_conformance::{Verdict, cases, kernel_source};
 
 fn open(index: usize, driver: &str) -> Device {
@@ -48,6 +51,28 @@ fn pocl_refuses_a_wrong_number_of_arguments() {
     let refusal =
         unsafe { device.stream().unwrap().launch(&axpy, Grid::items(2), (1u32, 2u32)) }.unwrap_err();
     assert!(refusal.to_string().contains("has 4 parameters, and was given 2"), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn pocl_launches_a_kernel_again_after_the_memory_that_it_followed_is_gone() {
+    let device = open(0, "PoCL");
+    let text =
+        "__kernel void follow(__global uint *to, ulong from) { *to += from ? *(__global uint *)from : 1; }";
+    let follow =
+        Module::compile(&device, &KernelSource::new("k.cl", text)).unwrap().kernel("follow").unwrap();
+    let (stream, pool) = (device.stream().unwrap(), Pool::new(&device, PoolOptions::default()).unwrap());
+    let (mut sum, mut far) = (stream.upload(&[0u32]).unwrap(), pool.alloc::<u32>(&stream, 1).unwrap());
+    stream.fill(&mut far, 10).unwrap();
+    let (one, has_pointers) = (Grid::blocks([1; 3], [1; 3]), device.properties().has_pointers);
+    // SAFETY: the arguments are the kernel's, and the address that it follows is declared.
+    let followed = unsafe { stream.launch(&follow, one, (&mut sum, far.address().0, Indirect(&far))) };
+    assert_eq!(followed.is_ok(), has_pointers, "{followed:?}");
+    drop(far);
+    assert!(pool.trim().unwrap() > 0);
+    // SAFETY: it follows no null address.
+    unsafe { stream.launch(&follow, one, (&mut sum, 0u64)) }.unwrap();
+    assert_eq!(stream.download(&sum).unwrap(), [if has_pointers { 11 } else { 1 }]);
 }
 
 /// A buffer that is a whole chunk, so that a simulator sees any access beyond it. The chunk is never freed.

@@ -73,7 +73,7 @@ impl Event {
     }
 
     /// A command that ended abnormally leaves its context in no defined state.
-    pub(super) fn is_complete(&self) -> Result<bool> {
+    fn has_ended(&self) -> Result<bool> {
         match cl3::event::get_event_info(self.0.raw, CL_EVENT_COMMAND_EXECUTION_STATUS)
             .of("clGetEventInfo")?
             .to_int()
@@ -85,9 +85,14 @@ impl Event {
         }
     }
 
+    /// A status alone is no synchronisation point: only a wait shows the command's writes to other queues.
+    pub(super) fn is_complete(&self) -> Result<bool> {
+        if self.has_ended()? { self.wait().map(|()| true) } else { Ok(false) }
+    }
+
     pub(super) fn wait(&self) -> Result<()> {
         cl3::event::wait_for_events(&[self.0.raw])
             .of("clWaitForEvents")
-            .or_else(|error| self.is_complete().and(Err(error)))
+            .or_else(|error| self.has_ended().and(Err(error)))
     }
 }

@@ -63,7 +63,9 @@ impl OpenCl {
         let id = *device::find_all()?
             .get(index)
             .ok_or_else(|| Error::failed("clGetDeviceIDs", "no such device"))?;
-        let made = cl3::context::create_context(&[id.0], std::ptr::null(), None, std::ptr::null_mut());
+        let platform = id.info(cl3::device::CL_DEVICE_PLATFORM)?.to_ptr();
+        let options = [cl3::context::CL_CONTEXT_PLATFORM, platform, 0];
+        let made = cl3::context::create_context(&[id.0], options.as_ptr(), None, std::ptr::null_mut());
         // SAFETY: it is a new reference to a context.
         let context =
             Arc::new(unsafe { Object::new("clCreateContext", made, cl3::context::release_context) }?);

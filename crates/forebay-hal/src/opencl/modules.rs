@@ -25,12 +25,15 @@ struct Module {
 
 struct UserKernel {
     kernel: Kernel,
+    /// The same, for launches that reach memory without an argument. A kernel keeps its list of that memory beyond
+    /// the memory's life, and many drivers refuse an empty list.
+    indirect_kernel: Kernel,
     parameters: usize,
     info: KernelInfo,
 }
 
 impl OpenCl {
-    fn describe_kernel(&self, kernel: Kernel) -> Result<UserKernel> {
+    fn describe_kernel(&self, kernel: Kernel, indirect_kernel: Kernel) -> Result<UserKernel> {
         let of_kernel = |what| {
             kernel::get_kernel_work_group_info(kernel.object.raw, self.id.0, what)
                 .of("clGetKernelWorkGroupInfo")
@@ -58,7 +61,7 @@ impl OpenCl {
         let parameters = kernel::get_kernel_info(kernel.object.raw, kernel::CL_KERNEL_NUM_ARGS)
             .of("clGetKernelInfo")?
             .to_uint() as usize;
-        Ok(UserKernel { kernel, parameters, info })
+        Ok(UserKernel { kernel, indirect_kernel, parameters, info })
     }
 
     /// Runs the kernel with which `FB_CONSTANT` tells its size.
@@ -145,8 +148,9 @@ unsafe impl Kernels for OpenCl {
         let Module { program, kernels, .. } = unsafe { module(handle) };
         let mut kernels = kernels.lock();
         if !kernels.contains_key(name) {
-            let Some(kernel) = Kernel::find(program, name)? else { return Ok(None) };
-            kernels.insert(name.to_owned(), Box::new(self.describe_kernel(kernel)?));
+            let found = Kernel::find(program, name)?.zip(Kernel::find(program, name)?);
+            let Some((kernel, indirect_kernel)) = found else { return Ok(None) };
+            kernels.insert(name.to_owned(), Box::new(self.describe_kernel(kernel, indirect_kernel)?));
         }
         Ok(Some((KernelHandle(&raw const *kernels[name] as u64), kernels[name].info.clone())))
     }
@@ -177,7 +181,7 @@ unsafe impl Kernels for OpenCl {
     ) -> Result<()> {
         // SAFETY: the caller vouches for the kernel, its arguments and their memory.
         self.on(stream, |operation| unsafe {
-            let UserKernel { kernel, parameters: wanted, .. } = user_kernel(kernel);
+            let UserKernel { kernel, indirect_kernel, parameters: wanted, .. } = user_kernel(kernel);
             let unpassed = |passing| {
                 parameters.unpassed().iter().copied().filter(move |memory| memory.passing == passing)
             };
@@ -222,6 +226,7 @@ unsafe impl Kernels for OpenCl {
                 indirect.push(place.pointer());
             }
             arguments.extend((*wanted > given).then_some(Argument::Local(shape.shared_bytes)));
+            let kernel = if indirect.is_empty() { kernel } else { indirect_kernel };
             kernel.launch(operation.queue, shape, &arguments, &indirect)?;
             to_copy_back.into_iter().try_for_each(|(far, near, bytes)| operation.copy(far, near, bytes))
         })

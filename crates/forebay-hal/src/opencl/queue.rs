@@ -1,4 +1,4 @@
-//! A command queue, and the thread that runs the host's part of its work.
+//! A command queue, and the threads that run the host's part of its work.
 
 use std::ptr::null;
 use std::sync::Arc;
@@ -24,6 +24,8 @@ pub(super) struct Queue {
     /// Whether others may add commands.
     pub(super) is_exposed: AtomicBool,
     helper: Arc<host::Queue>,
+    /// A release may wait for commands that a user event holds back, so the thread that sets those makes none.
+    releaser: Arc<host::Queue>,
 }
 
 impl Queue {
@@ -70,6 +72,7 @@ impl Queue {
             last: Mutex::default(),
             is_exposed: false.into(),
             helper: Arc::default(),
+            releaser: Arc::default(),
         })
     }
 
@@ -166,9 +169,8 @@ impl Queue {
 
     /// Drops `owned` behind the commands so far. It leaks if those cannot be waited for.
     pub(super) fn keep_until_done(&self, owned: impl Send + 'static) {
-        let (owned, last) = (std::mem::ManuallyDrop::new(owned), self.last.lock());
-        let event = last.clone();
-        _ = self.helper.push(Box::new(move || {
+        let (owned, event) = (std::mem::ManuallyDrop::new(owned), self.last.lock().clone());
+        _ = self.releaser.push(Box::new(move || {
             if event.is_none_or(|event| event.wait().is_ok()) {
                 drop(std::mem::ManuallyDrop::into_inner(owned));
             }
@@ -183,9 +185,38 @@ impl Drop for Queue {
             let queue = self.queue.take();
             self.keep_until_done((queue, Arc::clone(&self.context)));
         } else {
-            // What is left releases scratch, which must not happen while the process exits.
+            // What is left releases events and scratch, which must not happen while the process exits.
             self.helper.drain();
+            self.releaser.drain();
         }
         self.helper.close();
+        self.releaser.close();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::{Receiver, Sender, channel};
+
+    use super::*;
+
+    /// As a driver's release that waits for the queue. It tells whether that wait ended.
+    struct WaitsWhenDropped(Receiver<()>, Sender<bool>);
+
+    impl Drop for WaitsWhenDropped {
+        fn drop(&mut self) {
+            _ = self.1.send(self.0.recv_timeout(Duration::from_secs(10)).is_ok());
+        }
+    }
+
+    #[test]
+    #[ignore = "needs OpenCL"]
+    fn a_release_that_waits_for_a_later_callback_is_no_deadlock() {
+        let device = super::super::OpenCl::open(0).unwrap();
+        let ((callback_ran, later_work), (wait_ended, verdict)) = (channel(), channel());
+        device.idle.keep_until_done(WaitsWhenDropped(later_work, wait_ended));
+        device.idle.callback(Box::new(move || _ = callback_ran.send(()))).unwrap();
+        assert!(verdict.recv().unwrap());
+        device.idle.end().unwrap().wait().unwrap();
     }
 }
