@@ -75,6 +75,49 @@ fn pocl_launches_a_kernel_again_after_the_memory_that_it_followed_is_gone() {
     assert_eq!(stream.download(&sum).unwrap(), [if has_pointers { 11 } else { 1 }]);
 }
 
+#[test]
+#[ignore = "needs PoCL"]
+fn pocl_launches_a_kernel_with_the_block_that_it_requires() {
+    let device = open(0, "PoCL");
+    let text = "__kernel __attribute__((reqd_work_group_size(48, 1, 1)))
+        void tell(__global uint *sizes) { sizes[get_global_id(0)] = get_local_size(0); }";
+    let tell = Module::compile(&device, &KernelSource::new("k.cl", text)).unwrap().kernel("tell").unwrap();
+    let stream = device.stream().unwrap();
+    let mut sizes = stream.alloc::<u32>(96).unwrap();
+    // SAFETY: each thread has an element.
+    unsafe { stream.launch(&tell, Grid::items(96), &mut sizes) }.unwrap();
+    assert_eq!(
+        (stream.download(&sizes).unwrap(), tell.info().fixed_threads),
+        (vec![48; 96], Some([48, 1, 1]))
+    );
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn pocl_takes_definitions_with_spaces_and_quotes_and_keeps_the_line_numbers() {
+    let device = open(0, "PoCL");
+    let compile = |body: &str| {
+        let source = KernelSource::new("mine.cu", format!("#include <forebay_kernel.h>\n{body}"));
+        Module::compile(&device, &source.define("T", "unsigned int").define("N", "'a' + 1").define("M", 2))
+    };
+    let set = compile("FB_KERNEL void set(FB_GLOBAL T *x) { *x = (N) * M; }").unwrap().kernel("set").unwrap();
+    let stream = device.stream().unwrap();
+    let mut value = stream.alloc::<u32>(1).unwrap();
+    // SAFETY: one thread writes one element.
+    unsafe { stream.launch(&set, Grid::blocks([1; 3], [1; 3]), &mut value) }.unwrap();
+    assert_eq!(stream.download(&value).unwrap(), [196]);
+    let refusal = compile("\nnonsense x;").unwrap_err().to_string();
+    assert!(refusal.contains("mine.cu:3:"), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn pocl_refuses_a_source_that_does_not_link_as_it_does_any_other() {
+    let text = "int absent(int); __kernel void k(__global int *x) { *x = absent(*x); }";
+    let refusal = Module::compile(&open(0, "PoCL"), &KernelSource::new("k.cl", text)).unwrap_err();
+    assert!(matches!(&refusal, Error::Compile { log, .. } if log.contains("does not link")), "{refusal}");
+}
+
 /// A buffer that is a whole chunk, so that a simulator sees any access beyond it. The chunk is never freed.
 fn exact<T: Pod>(stream: &Stream, elements: &[T]) -> Buffer<T> {
     let chunk = stream.device().backend().allocate(MemoryKind::Device, None, size_of_val(elements) as u64);

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use bytemuck::bytes_of;
-use parking_lot::Mutex;
 
 use super::OpenCl;
 use super::api::Object;
@@ -21,25 +20,30 @@ const MOST_PACKED: u64 = 64 << 20;
 const MOST_LOOSE_PIECES: usize = 8;
 const PIECE_ALIGNMENT: u64 = 16;
 
+#[derive(Default)]
 pub(super) struct Builtin {
-    program: Object,
-    kernels: Mutex<HashMap<String, Arc<Kernel>>>,
+    program: Option<Object>,
+    kernels: HashMap<String, Arc<Kernel>>,
 }
 
 impl OpenCl {
-    /// The first call compiles them all.
-    fn builtin(&self, name: &str) -> Result<Arc<Kernel>> {
+    fn compile_builtin(&self) -> Result<Object> {
         // Some drivers print the count of their warnings about loops that they did not unroll.
-        let quiet = || Compilation { options: vec!["-w".to_owned()], ..builtin::compilation() };
-        let build = || match self.build(&quiet())? {
-            (Some(program), _) => Ok(Builtin { program, kernels: Mutex::default() }),
-            (None, log) => Err(Error::failed("compile the built-in kernels", log)),
-        };
-        let Builtin { program, kernels } = self.builtin.get_or_init(build).as_ref().map_err(Error::clone)?;
-        let mut kernels = kernels.lock();
+        let (program, log) =
+            self.build(&Compilation { options: vec!["-w".to_owned()], ..builtin::compilation() })?;
+        program.ok_or_else(|| Error::failed("compile the built-in kernels", log))
+    }
+
+    /// The first call compiles them all. If that fails, as for want of memory, the next tries again.
+    fn builtin(&self, name: &str) -> Result<Arc<Kernel>> {
+        let Builtin { program, kernels } = &mut *self.builtin.lock();
         if let Some(kernel) = kernels.get(name) {
             return Ok(Arc::clone(kernel));
         }
+        let program = match program {
+            Some(program) => program,
+            None => program.insert(self.compile_builtin()?),
+        };
         let kernel = Kernel::find(program, name)?
             .ok_or_else(|| Error::unsupported("convert", "the device has no f64"))?;
         Ok(Arc::clone(kernels.entry(name.to_owned()).or_insert(Arc::new(kernel))))

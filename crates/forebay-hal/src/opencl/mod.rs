@@ -11,8 +11,8 @@ mod program;
 mod queue;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -48,7 +48,7 @@ struct OpenCl {
     /// They are dropped before their buffers.
     parts: Parts,
     chunks: Chunks,
-    builtin: OnceLock<Result<Builtin>>,
+    builtin: Mutex<Builtin>,
     /// A stream's handle is its `cl_command_queue`. Each has a count of its creation and its adoptions.
     queues: RwLock<HashMap<StreamHandle, (Arc<Queue>, usize)>>,
     /// The ends of destroyed streams.
@@ -77,7 +77,7 @@ impl OpenCl {
                 .max(1),
             parts: Parts::default(),
             chunks: Chunks::default(),
-            builtin: OnceLock::new(),
+            builtin: Mutex::default(),
             queues: RwLock::default(),
             orphans: Mutex::default(),
             idle: Queue::create(&context, id)?,

@@ -43,6 +43,11 @@ impl OpenCl {
             self.id.info(device::CL_DEVICE_MAX_WORK_ITEM_SIZES)?.to_vec_size(),
             small(of_kernel(kernel::CL_KERNEL_LOCAL_MEM_SIZE)?.to_ulong()),
         );
+        let fixed_threads = match of_kernel(kernel::CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?.to_vec_size()[..] {
+            [x, y, z] if x > 0 => Some([x, y, z].map(|extent| small(extent as u64))),
+            _ => None,
+        };
+        let most_threads = small(of_kernel(kernel::CL_KERNEL_WORK_GROUP_SIZE)?.to_size() as u64);
         let info = KernelInfo {
             registers: 0,
             local_bytes: small(of_kernel(kernel::CL_KERNEL_PRIVATE_MEM_SIZE)?.to_ulong()),
@@ -50,10 +55,10 @@ impl OpenCl {
             // A driver may put the dynamic part at any alignment up to that of `long16`.
             most_dynamic_shared_bytes: small(self.id.info(device::CL_DEVICE_LOCAL_MEM_SIZE)?.to_ulong())
                 .saturating_sub(static_shared_bytes.next_multiple_of(128)),
-            most_threads: small(of_kernel(kernel::CL_KERNEL_WORK_GROUP_SIZE)?.to_size() as u64),
-            fixed_threads: None,
-            most_block_extents: [0, 1, 2]
-                .map(|axis| extents.get(axis).map_or(1, |&extent| small(extent as u64))),
+            most_threads: fixed_threads.map_or(most_threads, |fixed| fixed.iter().product()),
+            fixed_threads,
+            most_block_extents: fixed_threads
+                .unwrap_or([0, 1, 2].map(|axis| extents.get(axis).map_or(1, |&extent| small(extent as u64)))),
             most_grid_extents: [i32::MAX as u32; 3],
             threads_per_unit: small(self.id.info(device::CL_DEVICE_MAX_WORK_GROUP_SIZE)?.to_size() as u64),
             parameter_bytes: None,

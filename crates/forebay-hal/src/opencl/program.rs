@@ -4,7 +4,8 @@ use std::ffi::CString;
 use std::ptr::{null, null_mut};
 
 use cl3::error_codes::{
-    CL_BUILD_PROGRAM_FAILURE, CL_COMPILE_PROGRAM_FAILURE, CL_INVALID_COMPILER_OPTIONS, CL_INVALID_KERNEL_NAME,
+    CL_BUILD_PROGRAM_FAILURE, CL_COMPILE_PROGRAM_FAILURE, CL_INVALID_COMPILER_OPTIONS,
+    CL_INVALID_KERNEL_NAME, CL_LINK_PROGRAM_FAILURE,
 };
 use cl3::{kernel, program};
 use parking_lot::Mutex;
@@ -53,6 +54,25 @@ fn with_own_name(log: &str, name: &str, headers: &[SourceFile]) -> String {
     log.split_inclusive(char::is_whitespace).map(rename).collect()
 }
 
+/// OpenCL takes its options as one text, which drivers split and unquote each in their own way. So a definition with
+/// a space or a quote goes in a file of its own, which includes the main one and so leaves its lines their numbers.
+fn with_safe_options(compilation: &Compilation) -> Compilation {
+    const MAIN: &str = "forebay_main.cl";
+    let (mut safe, mut text) = (compilation.clone(), String::new());
+    let is_plain =
+        |text: &str| !text.contains(|letter: char| letter.is_whitespace() || "\"'\\".contains(letter));
+    safe.options.retain(|option| {
+        let definition = option.strip_prefix("-D").and_then(|rest| rest.split_once('='));
+        let awkward = definition.filter(|(_, value)| !is_plain(value));
+        awkward.inspect(|(name, value)| text += &format!("#define {name} {value}\n")).is_none()
+    });
+    if !text.is_empty() {
+        let text = std::mem::replace(&mut safe.main.text, format!("{text}#include \"{MAIN}\"\n"));
+        safe.headers.push(SourceFile { name: MAIN.to_owned(), text });
+    }
+    safe
+}
+
 impl OpenCl {
     fn log_of(&self, program: &Object) -> String {
         program::get_program_build_info(program.raw, self.id.0, program::CL_PROGRAM_BUILD_LOG)
@@ -61,10 +81,8 @@ impl OpenCl {
     }
 
     /// The program, unless the source was refused, and the compiler's log.
-    pub(super) fn build(
-        &self,
-        Compilation { main, headers, options }: &Compilation,
-    ) -> Result<(Option<Object>, String)> {
+    pub(super) fn build(&self, compilation: &Compilation) -> Result<(Option<Object>, String)> {
+        let Compilation { main, headers, options } = &with_safe_options(compilation);
         let (context, devices) = (self.context.raw, [self.id.0]);
         // Some drivers find a header that they were given only by a name in quotes.
         let quoted = |text: &str| {
@@ -103,7 +121,7 @@ impl OpenCl {
             None,
             null_mut(),
         );
-        let log = || with_own_name(&self.log_of(&compiled), &main.name, headers);
+        let log = || with_own_name(&self.log_of(&compiled), &main.name, &compilation.headers);
         match succeeded(status) {
             Err(CL_COMPILE_PROGRAM_FAILURE | CL_BUILD_PROGRAM_FAILURE) => {
                 return Ok((None, log()));
@@ -113,12 +131,36 @@ impl OpenCl {
             }
             other => other.of("clCompileProgram")?,
         }
-        // SAFETY: the program has been compiled for the device, and the result is a new reference.
+        let (linked, complaint) = self.link(&compiled)?;
+        Ok((linked, log() + &complaint))
+    }
+
+    /// The executable, or else why the linker refused. `cl3` drops the program that has those words.
+    fn link(&self, compiled: &Object) -> Result<(Option<Object>, String)> {
+        const CALL: &str = "clLinkProgram";
+        let (context, options, mut status) = (self.context.raw, c"".as_ptr(), 0);
+        let made = api()?.clLinkProgram(
+            context,
+            1,
+            &self.id.0,
+            options,
+            1,
+            &compiled.raw,
+            None,
+            null_mut(),
+            &mut status,
+        );
+        // SAFETY: a program that is returned is a new reference, whatever the status.
         let linked = unsafe {
-            let made = program::link_program(context, &devices, c"", &[compiled.raw], None, null_mut());
-            Object::new("clLinkProgram", made, program::release_program)
-        }?;
-        Ok((Some(linked), log()))
+            Object::new(CALL, made.filter(|made| !made.is_null()).ok_or(status), program::release_program)
+        };
+        match succeeded(made.map(|_| status)) {
+            Err(CL_LINK_PROGRAM_FAILURE | CL_BUILD_PROGRAM_FAILURE) => {
+                let log = linked.map(|linked| self.log_of(&linked)).unwrap_or_default();
+                Ok((None, format!("it compiles, but does not link\n{log}")))
+            }
+            other => other.of(CALL).and(linked).map(|linked| (Some(linked), String::new())),
+        }
     }
 
     /// # Safety
