@@ -1,5 +1,7 @@
 //! OpenCL without a GPU. `.ci/run` runs `pocl` with two devices, with and without pointers, and `oclgrind` there.
 
+mod scratch;
+
 use forebay::{
     Batch, Buffer, ConvertTo, Device, Error, Grid, Indirect, KernelSource, Layout, MemoryKind, Module, Pod,
     Pool, PoolOptions, Stream,
@@ -116,6 +118,22 @@ fn pocl_refuses_a_source_that_does_not_link_as_it_does_any_other() {
     let text = "int absent(int); __kernel void k(__global int *x) { *x = absent(*x); }";
     let refusal = Module::compile(&open(0, "PoCL"), &KernelSource::new("k.cl", text)).unwrap_err();
     assert!(matches!(&refusal, Error::Compile { log, .. } if log.contains("does not link")), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs PoCL with POCL_MEMORY_LIMIT=1"]
+fn pocl_serves_its_largest_chunk_and_takes_more_than_that_from_the_host() {
+    let device = open(0, "PoCL");
+    let (stream, largest) = (device.stream().unwrap(), device.backend().largest_chunk() as usize);
+    assert!(
+        largest <= 256 << 20,
+        "POCL_MEMORY_LIMIT must keep this test small, and {largest} bytes are allowed"
+    );
+    for pool in [device.pool(), device.pinned_pool()] {
+        assert!(matches!(pool.alloc::<u8>(&stream, largest + 257), Err(Error::OutOfMemory(_))));
+        pool.alloc::<u8>(&stream, largest).map(drop).and_then(|()| pool.trim()).unwrap();
+    }
+    scratch::pass_through_scratch(&device, largest + (1 << 20));
 }
 
 /// A buffer that is a whole chunk, so that a simulator sees any access beyond it. The chunk is never freed.

@@ -1,6 +1,8 @@
 //! What is particular to wgpu, on the first Vulkan device. `.ci/run` runs these on lavapipe, with and without
 //! unified memory.
 
+mod scratch;
+
 use forebay::{
     Batch, Buffer, Device, Error, ErrorLog, Grid, Indirect, Kernel, KernelSource, Layout, Module, Stream,
 };
@@ -68,6 +70,12 @@ fn built_in_kernels_reach_beyond_one_binding() {
     stream.count_differences(&mut count, &to.view().slice(1..).unwrap(), 7).unwrap();
     assert_eq!(stream.download(&count).unwrap(), [2 + u64::from(bytes[last - 3] != 7)]);
     assert_eq!(stream.download(&to.view().slice(last - 2..).unwrap()).unwrap(), [7, 100, 0]);
+}
+
+#[test]
+#[ignore = "needs Vulkan"]
+fn the_hosts_memory_passes_through_scratch_in_parts() {
+    scratch::pass_through_scratch(stream().device(), 50 << 20);
 }
 
 #[test]

@@ -25,6 +25,8 @@ mod memory;
 pub mod nvtx;
 #[cfg(feature = "opencl")]
 pub mod opencl;
+#[cfg(any(feature = "opencl", feature = "wgpu"))]
+mod packing;
 mod properties;
 mod shape;
 mod sharing;

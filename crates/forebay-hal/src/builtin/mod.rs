@@ -17,6 +17,16 @@ pub(crate) fn compilation() -> crate::Compilation {
     crate::Compilation::of("builtin.cu", include_str!("../../kernels/builtin.cu"))
 }
 
+/// What [`fit_in`] asks for.
+#[cfg(any(feature = "opencl", feature = "wgpu"))]
+pub(crate) const NEEDS: &str = "blocks of 256 threads and 32 KiB of shared memory";
+
+/// Whether they run on a device whose blocks have these limits.
+#[cfg(any(feature = "opencl", feature = "wgpu"))]
+pub(crate) fn fit_in(threads: u64, shared_bytes: u64) -> bool {
+    threads >= BLOCK_THREADS.into() && shared_bytes >= 32 << 10
+}
+
 pub(crate) fn shape(blocks: u32) -> LaunchShape {
     LaunchShape { blocks: [blocks, 1, 1], threads: [BLOCK_THREADS, 1, 1], shared_bytes: 0 }
 }

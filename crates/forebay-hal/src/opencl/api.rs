@@ -3,7 +3,8 @@
 use std::ffi::c_void;
 
 use cl3::error_codes::{
-    CL_INVALID_BUFFER_SIZE, CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, error_text,
+    CL_INVALID_BUFFER_SIZE, CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES,
+    error_text,
 };
 use cl3::event::{CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS};
 
@@ -29,6 +30,8 @@ impl<T> Called<T> for Result<T, i32> {
                 CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_HOST_MEMORY | CL_INVALID_BUFFER_SIZE => {
                     Error::out_of_memory(call, message)
                 }
+                // From other calls, it is also how some drivers tell of a kernel's fault.
+                CL_OUT_OF_RESOURCES if call == "clCreateBuffer" => Error::out_of_memory(call, message),
                 _ => Error::failed(call, message),
             }
         })

@@ -12,13 +12,13 @@ use super::operation::Operation;
 use super::program::{Argument, Kernel};
 use crate::builtin::{self, Geometry};
 use crate::cpu::{self, Stores};
+use crate::packing::{self, Load};
 use crate::{Address, Compilation, Error, Pattern, Piece, Result, ShapedCopy};
 
-/// The most scratch that one part of a shaped copy takes.
-const MOST_PACKED: u64 = 64 << 20;
+/// The most scratch that one operation takes. Every device can allocate 32 MiB, with the padding.
+const MOST_PACKED: u64 = 31 << 20;
 /// Up to this many pieces are cheaper as commands of their own than through a table.
 const MOST_LOOSE_PIECES: usize = 8;
-const PIECE_ALIGNMENT: u64 = 16;
 
 #[derive(Default)]
 pub(super) struct Builtin {
@@ -123,9 +123,9 @@ impl Operation<'_> {
     }
 
     /// The pieces' addresses are offsets from the two bases.
-    unsafe fn copy_group(&mut self, to: Base, from: Base, mut pieces: Vec<Piece>) -> Result<()> {
+    unsafe fn copy_group(&mut self, to: Base, from: Base, pieces: Vec<Piece>) -> Result<()> {
         let at = |base: Base, Address(offset): Address| Place { base, offset };
-        // SAFETY: the caller's promise. Each piece has bytes of its own in the scratch.
+        // SAFETY: the caller's promise. The loads take turns with the scratch, in the queue's order.
         unsafe {
             if (to, from) == (Base::Host, Base::Host) {
                 return self.on_host(move || cpu::copy_pieces(&pieces, Stores::Cached));
@@ -136,26 +136,21 @@ impl Operation<'_> {
             } else if to != Base::Host && from != Base::Host {
                 return self.copy_table(to, from, pieces);
             }
-            let bytes = pieces.iter().map(|piece| piece.bytes.next_multiple_of(PIECE_ALIGNMENT)).sum();
-            let (near, far, mut offset) = (self.scratch_on_device(bytes)?, self.scratch_on_host(bytes)?, 0);
-            let mut on_host = pieces.clone();
-            for (piece, hosts) in pieces.iter_mut().zip(&mut on_host) {
-                let middle = if from == Base::Host {
-                    (&mut piece.from, &mut hosts.to)
+            let (loads, most) = packing::pack(&pieces, MOST_PACKED);
+            let (near, far) = (self.scratch_on_device(most)?, self.scratch_on_host(most)?);
+            loads.into_iter().try_for_each(|Load { mut gather, mut scatter, bytes }| {
+                if from == Base::Host {
+                    gather.iter_mut().for_each(|piece| piece.to = far + piece.to.0);
+                    self.copy_group(from, from, gather)?;
+                    self.copy(near, Place::on_host(far), bytes)
+                        .and_then(|()| self.copy_table(to, near.base, scatter))
                 } else {
-                    (&mut piece.to, &mut hosts.from)
-                };
-                (*middle.0, *middle.1) = (Address(offset), far + offset);
-                offset += piece.bytes.next_multiple_of(PIECE_ALIGNMENT);
-            }
-            if from == Base::Host {
-                self.copy_group(from, from, on_host)?;
-                self.copy(near, Place::on_host(far), bytes)
-                    .and_then(|()| self.copy_table(to, near.base, pieces))
-            } else {
-                self.copy_table(near.base, from, pieces)?;
-                self.copy(Place::on_host(far), near, bytes).and_then(|()| self.copy_group(to, to, on_host))
-            }
+                    scatter.iter_mut().for_each(|piece| piece.from = far + piece.from.0);
+                    self.copy_table(near.base, from, gather)?;
+                    self.copy(Place::on_host(far), near, bytes)
+                        .and_then(|()| self.copy_group(to, to, scatter))
+                }
+            })
         }
     }
 
@@ -185,20 +180,28 @@ impl Operation<'_> {
         bytes: u64,
         pattern: Pattern,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's promise. The parts take turns with the scratch, in the queue's order.
         unsafe {
-            let mut near =
-                |place: Place, bytes| if place.is_on_host() { self.bring(place, bytes) } else { Ok(place) };
-            let (to, from) = (near(counter, 8)?, near(source, bytes)?);
-            let values = [to.offset, from.offset, bytes, pattern.word().into(), pattern.width()];
-            let blocks = builtin::blocks_for_items(bytes.div_ceil(16), self.device.properties.compute_units);
-            self.run_builtin(
-                "count_differences",
-                blocks,
-                [to, from],
-                values.each_ref().map(|value| Argument::Value(bytes_of(value))),
-            )?;
-            if counter.is_on_host() { self.copy(counter, to, 8) } else { Ok(()) }
+            let sum = if counter.is_on_host() { self.bring(counter, 8)? } else { counter };
+            if source.is_on_host() {
+                let near = self.scratch_on_device(bytes.min(MOST_PACKED))?;
+                for skip in (0..bytes).step_by(MOST_PACKED as usize) {
+                    let bytes = MOST_PACKED.min(bytes - skip);
+                    self.copy(near, Place { offset: source.offset + skip, ..source }, bytes)?;
+                    self.count_on_device(sum, near, bytes, pattern)?;
+                }
+            } else {
+                self.count_on_device(sum, source, bytes, pattern)?;
+            }
+            if counter.is_on_host() { self.copy(counter, sum, 8) } else { Ok(()) }
         }
+    }
+
+    unsafe fn count_on_device(&self, sum: Place, source: Place, bytes: u64, pattern: Pattern) -> Result<()> {
+        let values = [sum.offset, source.offset, bytes, pattern.word().into(), pattern.width()];
+        let blocks = builtin::blocks_for_items(bytes.div_ceil(16), self.device.properties.compute_units);
+        let rest = values.each_ref().map(|value| Argument::Value(bytes_of(value)));
+        // SAFETY: the caller's promise.
+        unsafe { self.run_builtin("count_differences", blocks, [sum, source], rest) }
     }
 }

@@ -4,7 +4,7 @@ use cl3::device::{self, get_device_info};
 use cl3::info_type::InfoType;
 
 use super::api::{Called, Raw, api};
-use crate::{Error, Properties, Result};
+use crate::{Error, Properties, Result, builtin};
 
 pub(super) const CHUNK_ALIGNMENT: u64 = 256;
 
@@ -29,7 +29,10 @@ pub(super) fn find_all() -> Result<Vec<DeviceId>> {
     if usable.is_empty() {
         return Err(Error::failed(
             "clGetDeviceIDs",
-            "no little-endian device of OpenCL 1.2 or later with a compiler",
+            format!(
+                "no little-endian device of OpenCL 1.2 or later has a compiler and runs {}",
+                builtin::NEEDS
+            ),
         ));
     }
     Ok(usable)
@@ -52,9 +55,14 @@ impl DeviceId {
             device::CL_DEVICE_COMPILER_AVAILABLE,
             device::CL_DEVICE_ENDIAN_LITTLE,
         ];
-        needs
-            .into_iter()
-            .try_fold(!is_old.contains(&true), |all, need| Ok(all && self.info(need)?.to_uint() != 0))
+        let row =
+            self.info(device::CL_DEVICE_MAX_WORK_ITEM_SIZES)?.to_vec_size().first().copied().unwrap_or(0);
+        let threads = self.info(device::CL_DEVICE_MAX_WORK_GROUP_SIZE)?.to_size().min(row);
+        let is_roomy =
+            builtin::fit_in(threads as u64, self.info(device::CL_DEVICE_LOCAL_MEM_SIZE)?.to_ulong());
+        needs.into_iter().try_fold(is_roomy && !is_old.contains(&true), |all, need| {
+            Ok(all && self.info(need)?.to_uint() != 0)
+        })
     }
 
     /// Whether its memory is to be shared virtual memory. A device of OpenCL 1.2 refuses the question, and

@@ -19,7 +19,7 @@ use parking_lot::{Mutex, RwLock};
 
 use self::api::{Called, Event, Object};
 use self::builtin::Builtin;
-use self::device::DeviceId;
+use self::device::{CHUNK_ALIGNMENT, DeviceId};
 use self::memory::{Base, Chunks, Place, Storage};
 use self::operation::Operation;
 use self::parts::Parts;
@@ -159,7 +159,11 @@ unsafe impl Backend for OpenCl {
     }
 
     fn largest_chunk(&self) -> u64 {
-        self.id.info(cl3::device::CL_DEVICE_MAX_MEM_ALLOC_SIZE).map_or(u64::MAX, |bytes| bytes.to_ulong())
+        let most = self.id.info(cl3::device::CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+        // Pinned and shared ones are padded.
+        most.map_or(u64::MAX, |bytes| {
+            (bytes.to_ulong() / CHUNK_ALIGNMENT).saturating_sub(1) * CHUNK_ALIGNMENT
+        })
     }
 
     unsafe fn free(&self, kind: MemoryKind, chunk: Address, bytes: u64) -> Result<()> {

@@ -3,11 +3,7 @@
 use wgpu::{Adapter, DeviceType};
 
 use super::memory::CHUNK_ALIGNMENT;
-use crate::{Error, Properties, Result, cpu};
-
-/// What the built-in kernels take.
-const LEAST_THREADS: u32 = 256;
-const LEAST_SHARED_BYTES: u32 = 32 << 10;
+use crate::{Error, Properties, Result, builtin, cpu};
 
 /// The most preferred first.
 pub(super) fn find_all(api: wgpu::Backend) -> Result<Vec<Adapter>> {
@@ -26,12 +22,11 @@ pub(super) fn find_all(api: wgpu::Backend) -> Result<Vec<Adapter>> {
     }
     adapters.retain(|adapter| {
         let limits = adapter.limits();
-        limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) >= LEAST_THREADS
-            && limits.max_compute_workgroup_storage_size >= LEAST_SHARED_BYTES
+        let threads = limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x);
+        builtin::fit_in(threads.into(), limits.max_compute_workgroup_storage_size.into())
     });
     if adapters.is_empty() {
-        let needs = format!("{LEAST_THREADS} threads and {LEAST_SHARED_BYTES} shared bytes");
-        return Err(Error::failed(CALL, format!("no device runs blocks of {needs}")));
+        return Err(Error::failed(CALL, format!("no device runs {}", builtin::NEEDS)));
     }
     adapters.sort_by_key(|adapter| match adapter.get_info().device_type {
         DeviceType::DiscreteGpu => 0,

@@ -2,13 +2,14 @@
 //!
 //! Addresses are offsets in the buffers of `to` and `from`. The contract of `transfers.rs` covers each method.
 
-use super::memory::{Kind, Place, WORD};
+use super::memory::{Kind, Place};
 use super::operation::Operation;
 use crate::cpu::{self, Stores};
+use crate::packing::{self, Load};
 use crate::{Address, Piece, Result, ShapedCopy};
 
-/// The most scratch that a shaped copy takes.
-const MOST_PACKED: u64 = 8 << 20;
+/// The most scratch that one operation takes.
+pub(super) const MOST_PACKED: u64 = 8 << 20;
 
 impl Operation<'_> {
     pub(super) unsafe fn copy_by_host(&mut self, to: &Place, from: &Place, copy: &ShapedCopy) -> Result<()> {
@@ -32,7 +33,7 @@ impl Operation<'_> {
         }
     }
 
-    unsafe fn copy_on_host(&mut self, to: &Place, from: &Place, copy: ShapedCopy) {
+    pub(super) unsafe fn copy_on_host(&mut self, to: &Place, from: &Place, copy: ShapedCopy) {
         let (to, from) = (to.at(copy.to().0), from.at(copy.from().0));
         // SAFETY: the caller's promise.
         self.on_host(move || unsafe {
@@ -46,25 +47,23 @@ impl Operation<'_> {
         from: &Place,
         pieces: Vec<Piece>,
     ) -> Result<()> {
-        // SAFETY: the caller's promise. Each piece has words of its own in the scratch.
+        // SAFETY: the caller's promise. The loads take turns with the scratch, in the stream's order.
         unsafe {
             if to.is_the_hosts() && from.is_the_hosts() {
                 self.copy_pieces_on_host(to, from, pieces);
                 return Ok(());
             }
-            let (mut gather, mut scatter, mut bytes) = (pieces.clone(), pieces, 0);
-            for (gather, scatter) in gather.iter_mut().zip(&mut scatter) {
-                (gather.to, scatter.from) = (Address(bytes), Address(bytes));
-                bytes += gather.bytes.next_multiple_of(WORD);
-            }
-            let packed = self.scratch(Kind::Mapped, bytes)?;
-            if to.is_the_hosts() {
-                self.copy_pieces(&packed, from, gather)
-                    .map(|()| self.copy_pieces_on_host(to, &packed, scatter))
-            } else {
-                self.copy_pieces_on_host(&packed, from, gather);
-                self.copy_pieces(to, &packed, scatter)
-            }
+            let (loads, most) = packing::pack(&pieces, MOST_PACKED);
+            let packed = self.scratch(Kind::Mapped, most)?;
+            loads.into_iter().try_for_each(|Load { gather, scatter, .. }| {
+                if to.is_the_hosts() {
+                    self.copy_pieces(&packed, from, gather)
+                        .map(|()| self.copy_pieces_on_host(to, &packed, scatter))
+                } else {
+                    self.copy_pieces_on_host(&packed, from, gather);
+                    self.copy_pieces(to, &packed, scatter)
+                }
+            })
         }
     }
 

@@ -8,6 +8,7 @@ use bytemuck::{bytes_of, cast_slice};
 
 use super::builtin::{BYTES_OF_BLOCK, Builtin};
 use super::command::Command;
+use super::host_steps::MOST_PACKED;
 use super::memory::{Kind, Place, WORD, split_at_words};
 use super::operation::Operation;
 use super::pieces::piece;
@@ -127,14 +128,22 @@ impl Operation<'_> {
         bytes: u64,
         pattern: Pattern,
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller's promise. The parts take turns with the scratch, in the stream's order.
         unsafe {
-            let mut near = |place: &Place, bytes| {
-                let copy = place.is_foreign().then(|| self.scratch(Kind::Device, bytes)).transpose()?;
-                copy.map_or_else(|| Ok(place.clone()), |copy| self.copy(&copy, place, bytes).map(|()| copy))
-            };
-            let (sum, source) = (near(counter, 8)?, near(source, bytes)?);
-            self.for_each_run(Builtin::CountDifferences, Some(&sum), &source, bytes, pattern)?;
+            let sum = if counter.is_foreign() { self.scratch(Kind::Device, 8)? } else { counter.clone() };
+            if counter.is_foreign() {
+                self.copy(&sum, counter, 8)?;
+            }
+            if source.is_foreign() {
+                let near = self.scratch(Kind::Mapped, bytes.min(MOST_PACKED))?;
+                for skip in (0..bytes).step_by(MOST_PACKED as usize) {
+                    let bytes = MOST_PACKED.min(bytes - skip);
+                    self.copy_on_host(&near, source, ShapedCopy::flat(piece(0, source.offset + skip, bytes)));
+                    self.for_each_run(Builtin::CountDifferences, Some(&sum), &near, bytes, pattern)?;
+                }
+            } else {
+                self.for_each_run(Builtin::CountDifferences, Some(&sum), source, bytes, pattern)?;
+            }
             if counter.is_foreign() { self.copy(counter, &sum, 8) } else { Ok(()) }
         }
     }
