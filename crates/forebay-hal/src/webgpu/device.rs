@@ -62,7 +62,7 @@ impl Device {
             .map_or(Ok(()), |fault| Err(Error { kind: ErrorKind::Fault, ..Error::failed("wgpu", fault) }))
     }
 
-    fn fail(&self, cause: impl ToString) -> Error {
+    pub(super) fn fail(&self, cause: impl ToString) -> Error {
         Error {
             kind: ErrorKind::Fault,
             ..Error::failed("wgpu", self.fault.get_or_init(|| cause.to_string()))
@@ -73,7 +73,7 @@ impl Device {
     pub(super) fn make<T>(&self, call: &'static str, make: impl FnOnce(&wgpu::Device) -> T) -> Result<T> {
         let scopes = [ErrorFilter::Internal, ErrorFilter::OutOfMemory, ErrorFilter::Validation]
             .map(|filter| self.raw.push_error_scope(filter));
-        let made = make(&self.raw);
+        let made = releasing_temporaries(|| make(&self.raw));
         let refusal =
             scopes.into_iter().rev().map(|scope| pollster::block_on(scope.pop())).fold(None, Option::or);
         self.check()?;
@@ -91,10 +91,12 @@ impl Device {
     /// Returns the submission's index.
     pub(super) fn submit(&self, encode: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<u64> {
         let _inside = InDriver::enter()?;
-        let mut encoder = self.raw.create_command_encoder(&Default::default());
-        encode(&mut encoder);
-        let commands = encoder.finish().as_core().expect("it is native");
-        let index = self.queue.as_core().expect("it is native").submit(&[commands]);
+        let index = releasing_temporaries(|| {
+            let mut encoder = self.raw.create_command_encoder(&Default::default());
+            encode(&mut encoder);
+            let commands = encoder.finish().as_core().expect("it is native");
+            self.queue.as_core().expect("it is native").submit(&[commands])
+        });
         self.check()?;
         index.ok_or_else(|| self.fail("a submission was refused"))
     }
@@ -103,12 +105,21 @@ impl Device {
     pub(super) fn poll(&self, index: u64, timeout: Duration) -> Result<bool> {
         let _inside = InDriver::enter()?;
         let wait = wgpu::wgt::PollType::Wait { submission_index: Some(index), timeout: Some(timeout) };
-        match self.raw.as_core().expect("it is native").poll(wait) {
+        match releasing_temporaries(|| self.raw.as_core().expect("it is native").poll(wait)) {
             Ok(_) => self.check().map(|()| true),
             Err(WaitIdleError::Timeout) => self.check().map(|()| false),
             Err(error) => Err(self.fail(error)),
         }
     }
+}
+
+/// Metal leaves temporary objects to the thread's autorelease pool, which a plain thread drains only when it ends.
+/// wgpu opens a pool around only some of its calls.
+fn releasing_temporaries<T>(work: impl FnOnce() -> T) -> T {
+    #[cfg(target_vendor = "apple")]
+    return objc2::rc::autoreleasepool(|_| work());
+    #[cfg(not(target_vendor = "apple"))]
+    work()
 }
 
 static IS_EXITING: AtomicBool = AtomicBool::new(false);

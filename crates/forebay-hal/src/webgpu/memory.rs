@@ -35,6 +35,8 @@ pub(super) struct Storage {
     pub(super) kind: Kind,
     pub(super) bytes: u64,
     pub(super) mapping: Option<Address>,
+    /// The device, if the buffer is to be unmapped through it.
+    mapped_by: Option<wgpu::Device>,
 }
 
 impl Storage {
@@ -58,10 +60,12 @@ impl Storage {
         let usage = usage | BufferUsages::QUERY_RESOLVE | BufferUsages::STORAGE;
         let refusal = |error| match error {
             hal::DeviceError::OutOfMemory => Error::out_of_memory(CALL, error),
+            hal::DeviceError::Lost => device.fail(error),
             _ => Error::failed(CALL, error),
         };
         // SAFETY: the size is within the limit and not zero, the mapping is asked of a mappable buffer, and both
-        // descriptors say the same. wgpu owns the buffer from then on, and frees it with its mapping.
+        // descriptors say the same. wgpu owns the buffer from then on. It does not clear it, and
+        // no result depends on a byte that has not been written.
         let (buffer, mapping) = unsafe {
             let lower = device.raw.as_hal::<super::Api>().expect("a system has one API");
             let descriptor = hal::BufferDescriptor {
@@ -80,16 +84,31 @@ impl Storage {
         };
         let mapping = mapping.transpose().map_err(refusal)?;
         // Kernels take a unit that is aligned on the host to be aligned in the buffer.
-        if mapping
+        let is_usable = mapping
             .as_ref()
-            .is_some_and(|mapping| !mapping.is_coherent || !mapping.ptr.cast::<u128>().is_aligned())
-        {
-            return Err(Error::failed(CALL, "its mapping is not coherent and aligned"));
-        }
+            .is_none_or(|mapping| mapping.is_coherent && mapping.ptr.cast::<u128>().is_aligned());
+        let mapped_by = mapping.is_some().then(|| device.raw.clone());
         let mapping = mapping.map(|mapping| Address(mapping.ptr.as_ptr() as u64));
         // An offset in foreign memory is an address.
         let mapping = mapping.or((kind == Kind::Foreign).then_some(Address(0)));
-        Ok(Arc::new(Self { buffer, kind, bytes: size, mapping }))
+        let storage = Arc::new(Self { buffer, kind, bytes: size, mapping, mapped_by });
+        is_usable
+            .then_some(storage)
+            .ok_or_else(|| Error::failed(CALL, "its mapping is not coherent and aligned"))
+    }
+}
+
+impl Drop for Storage {
+    /// The lower layer must not destroy a buffer that is mapped, and the upper one does not know that this one is.
+    fn drop(&mut self) {
+        let Some(device) = &self.mapped_by else { return };
+        // SAFETY: the buffer is this device's and is mapped, and no place is left to use the mapping.
+        unsafe {
+            if let Some((lower, raw)) = device.as_hal::<super::Api>().zip(self.buffer.as_hal::<super::Api>())
+            {
+                lower.unmap_buffer(&raw);
+            }
+        }
     }
 }
 
