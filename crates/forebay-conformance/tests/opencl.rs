@@ -1,6 +1,11 @@
 //! OpenCL without a GPU. `.ci/run` runs `pocl` with two devices, with and without pointers, and `oclgrind` there.
 
-use forebay::{Batch, Buffer, ConvertTo, Device, Grid, Layout, MemoryKind, Module, Pod, Stream};
+mod scratch;
+
+use forebay::{
+    Batch, Buffer, ConvertTo, Device, Error, Grid, Indirect, KernelSource, Layout, MemoryKind, Module, Pod,
+    Pool, PoolOptions, Stream,
+};
 use forebay_conformance::{Verdict, cases, kernel_source};
 
 fn open(index: usize, driver: &str) -> Device {
@@ -48,6 +53,87 @@ fn pocl_refuses_a_wrong_number_of_arguments() {
     let refusal =
         unsafe { device.stream().unwrap().launch(&axpy, Grid::items(2), (1u32, 2u32)) }.unwrap_err();
     assert!(refusal.to_string().contains("has 4 parameters, and was given 2"), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn pocl_launches_a_kernel_again_after_the_memory_that_it_followed_is_gone() {
+    let device = open(0, "PoCL");
+    let text =
+        "__kernel void follow(__global uint *to, ulong from) { *to += from ? *(__global uint *)from : 1; }";
+    let follow =
+        Module::compile(&device, &KernelSource::new("k.cl", text)).unwrap().kernel("follow").unwrap();
+    let (stream, pool) = (device.stream().unwrap(), Pool::new(&device, PoolOptions::default()).unwrap());
+    let (mut sum, mut far) = (stream.upload(&[0u32]).unwrap(), pool.alloc::<u32>(&stream, 1).unwrap());
+    stream.fill(&mut far, 10).unwrap();
+    let (one, has_pointers) = (Grid::blocks([1; 3], [1; 3]), device.properties().has_pointers);
+    // SAFETY: the arguments are the kernel's, and the address that it follows is declared.
+    let followed = unsafe { stream.launch(&follow, one, (&mut sum, far.address().0, Indirect(&far))) };
+    assert_eq!(followed.is_ok(), has_pointers, "{followed:?}");
+    drop(far);
+    assert!(pool.trim().unwrap() > 0);
+    // SAFETY: it follows no null address.
+    unsafe { stream.launch(&follow, one, (&mut sum, 0u64)) }.unwrap();
+    assert_eq!(stream.download(&sum).unwrap(), [if has_pointers { 11 } else { 1 }]);
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn pocl_launches_a_kernel_with_the_block_that_it_requires() {
+    let device = open(0, "PoCL");
+    let text = "__kernel __attribute__((reqd_work_group_size(48, 1, 1)))
+        void tell(__global uint *sizes) { sizes[get_global_id(0)] = get_local_size(0); }";
+    let tell = Module::compile(&device, &KernelSource::new("k.cl", text)).unwrap().kernel("tell").unwrap();
+    let stream = device.stream().unwrap();
+    let mut sizes = stream.alloc::<u32>(96).unwrap();
+    // SAFETY: each thread has an element.
+    unsafe { stream.launch(&tell, Grid::items(96), &mut sizes) }.unwrap();
+    assert_eq!(
+        (stream.download(&sizes).unwrap(), tell.info().fixed_threads),
+        (vec![48; 96], Some([48, 1, 1]))
+    );
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn pocl_takes_definitions_with_spaces_and_quotes_and_keeps_the_line_numbers() {
+    let device = open(0, "PoCL");
+    let compile = |body: &str| {
+        let source = KernelSource::new("mine.cu", format!("#include <forebay_kernel.h>\n{body}"));
+        Module::compile(&device, &source.define("T", "unsigned int").define("N", "'a' + 1").define("M", 2))
+    };
+    let set = compile("FB_KERNEL void set(FB_GLOBAL T *x) { *x = (N) * M; }").unwrap().kernel("set").unwrap();
+    let stream = device.stream().unwrap();
+    let mut value = stream.alloc::<u32>(1).unwrap();
+    // SAFETY: one thread writes one element.
+    unsafe { stream.launch(&set, Grid::blocks([1; 3], [1; 3]), &mut value) }.unwrap();
+    assert_eq!(stream.download(&value).unwrap(), [196]);
+    let refusal = compile("\nnonsense x;").unwrap_err().to_string();
+    assert!(refusal.contains("mine.cu:3:"), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn pocl_refuses_a_source_that_does_not_link_as_it_does_any_other() {
+    let text = "int absent(int); __kernel void k(__global int *x) { *x = absent(*x); }";
+    let refusal = Module::compile(&open(0, "PoCL"), &KernelSource::new("k.cl", text)).unwrap_err();
+    assert!(matches!(&refusal, Error::Compile { log, .. } if log.contains("does not link")), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs PoCL with POCL_MEMORY_LIMIT=1"]
+fn pocl_serves_its_largest_chunk_and_takes_more_than_that_from_the_host() {
+    let device = open(0, "PoCL");
+    let (stream, largest) = (device.stream().unwrap(), device.backend().largest_chunk() as usize);
+    assert!(
+        largest <= 256 << 20,
+        "POCL_MEMORY_LIMIT must keep this test small, and {largest} bytes are allowed"
+    );
+    for pool in [device.pool(), device.pinned_pool()] {
+        assert!(matches!(pool.alloc::<u8>(&stream, largest + 257), Err(Error::OutOfMemory(_))));
+        pool.alloc::<u8>(&stream, largest).map(drop).and_then(|()| pool.trim()).unwrap();
+    }
+    scratch::pass_through_scratch(&device, largest + (1 << 20));
 }
 
 /// A buffer that is a whole chunk, so that a simulator sees any access beyond it. The chunk is never freed.
