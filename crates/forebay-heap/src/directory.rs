@@ -6,6 +6,7 @@ use crate::{Block, BlockId, CachedHeap};
 /// So few blocks share a chain that a search seldom takes a second step, which the CPU would mispredict.
 const CHAINS_PER_BLOCK: usize = 4;
 const FEWEST_CHAINS: usize = 64;
+const STRETCH_BITS: u32 = 16;
 
 /// A hash table whose chains run through the heap's nodes, which taking and freeing touch anyway. Every call is
 /// given the same heap, and a block stays taken while it is listed.
@@ -14,6 +15,7 @@ pub struct Directory {
     /// The newest block of each chain. There are none, or a power of two.
     chains: Vec<u32>,
     len: usize,
+    alignment_bits: u32,
 }
 
 impl Directory {
@@ -69,16 +71,19 @@ impl Directory {
         }
     }
 
-    /// Folding the product lets every bit of the address reach the low ones.
+    /// Blocks that lie close together get chains that do, which spares the caches when many are made or freed in a
+    /// row. Only whole stretches of addresses are scattered.
     #[inline(always)]
     fn chain_of(&self, start: u64) -> usize {
-        let product = u128::from(start) * 0x9E37_79B9_7F4A_7C15;
-        (product as u64 ^ (product >> 64) as u64) as usize & self.chains.len().wrapping_sub(1)
+        let product = u128::from(start >> STRETCH_BITS) * 0x9E37_79B9_7F4A_7C15;
+        let scattered = product as u64 ^ (product >> 64) as u64;
+        scattered.wrapping_add(start >> self.alignment_bits) as usize & self.chains.len().wrapping_sub(1)
     }
 
     #[cold]
     fn grow(&mut self, heap: &mut CachedHeap) {
-        let mut grown = Self { chains: vec![NONE; (2 * self.chains.len()).max(FEWEST_CHAINS)], len: 0 };
+        let chains = vec![NONE; (2 * self.chains.len()).max(FEWEST_CHAINS)];
+        let mut grown = Self { chains, len: 0, alignment_bits: heap.block_len(1).ilog2() };
         self.drain(heap, |heap, block, note| grown.insert(heap, block, note));
         *self = Self { len: grown.len + 1, ..grown };
     }

@@ -141,6 +141,11 @@ impl Vendor for Cuda {
         Ok(32)
     }
 
+    fn has_pages_for_rdma(&self, device: c_int) -> Result<bool> {
+        Ok(self.attribute(device, attribute::GPU_DIRECT_RDMA_SUPPORTED)? != 0
+            && self.attribute(device, attribute::GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)? != 0)
+    }
+
     fn has_pages(&self, device: c_int) -> Result<bool> {
         Ok(self.attribute(device, attribute::VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)? != 0)
     }

@@ -59,6 +59,7 @@ struct Gpu<V: Vendor> {
     /// The binaries that loaded modules still read.
     images: Mutex<HashMap<Object, Vec<u64>>>,
     mappings: Mutex<pages::Mappings>,
+    has_pages_for_rdma: bool,
     context: Context<V>,
 }
 
@@ -79,6 +80,7 @@ impl<V: Vendor> Gpu<V> {
             builtin,
             images: Mutex::default(),
             mappings: Mutex::default(),
+            has_pages_for_rdma: api.has_pages_for_rdma(device)?,
             context,
         })
     }

@@ -8,6 +8,9 @@ use super::table::output;
 use super::{Gpu, Vendor};
 use crate::{Address, PageHandle, Paging, Result};
 
+/// Where `gpuDirectRDMACapable` lies among a page's flags.
+const RDMA_CAPABLE: usize = 1;
+
 fn location(device: c_int) -> Location {
     Location { kind: api::MEM_LOCATION_TYPE_DEVICE, id: device }
 }
@@ -70,7 +73,8 @@ unsafe impl<V: Vendor> Paging for Gpu<V> {
     }
 
     fn create_page(&self, bytes: u64) -> Result<PageHandle> {
-        let properties = page_properties(self.context.device);
+        let mut properties = page_properties(self.context.device);
+        properties.flags[RDMA_CAPABLE] = self.has_pages_for_rdma.into();
         // SAFETY: the driver checks the size, and the properties outlive the call.
         self.context.run_beside_captures(|api| unsafe {
             output(|page| api.create_page(page, bytes as usize, &properties, 0)).map(PageHandle)

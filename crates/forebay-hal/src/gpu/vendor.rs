@@ -54,6 +54,10 @@ pub(crate) trait Vendor: Callee + Deref<Target = SharedCalls<Self>> + Sized + Sy
     fn architecture(&self, device: c_int) -> Result<String>;
     fn warp_threads(&self, device: c_int) -> Result<u32>;
     fn has_pages(&self, device: c_int) -> Result<bool>;
+    /// Whether pages can be made for network cards to reach, as ordinary allocations always are.
+    fn has_pages_for_rdma(&self, _device: c_int) -> Result<bool> {
+        Ok(false)
+    }
 
     fn attribute(&self, device: c_int, which: u32) -> Result<u32> {
         // SAFETY: the driver checks the device, and each attribute that Forebay names is an `int`.

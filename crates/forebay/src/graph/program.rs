@@ -1,5 +1,7 @@
 //! A graph's list of calls, and the one routine that makes them.
 
+use std::cell::RefCell;
+
 use forebay_hal::{Backend, EventHandle, GraphHandle, Priority, Result, StreamHandle};
 use smallvec::SmallVec;
 
@@ -22,6 +24,36 @@ pub(super) struct Program {
     pub(super) native: Option<GraphHandle>,
 }
 
+/// Events that are destroyed together.
+struct Events<'a> {
+    backend: &'a dyn Backend,
+    all: RefCell<Vec<EventHandle>>,
+}
+
+impl<'a> Events<'a> {
+    fn new(backend: &'a dyn Backend) -> Self {
+        Self { backend, all: RefCell::default() }
+    }
+
+    /// # Safety
+    /// `stream` is live.
+    unsafe fn record(&self, stream: StreamHandle) -> Result<EventHandle> {
+        // SAFETY: the caller's promise.
+        unsafe { self.backend.record_event(stream, false) }
+            .inspect(|&event| self.all.borrow_mut().push(event))
+    }
+}
+
+impl Drop for Events<'_> {
+    fn drop(&mut self) {
+        // SAFETY: each is destroyed once.
+        self.all
+            .take()
+            .into_iter()
+            .for_each(|event| log_failure(unsafe { self.backend.destroy_event(event) }));
+    }
+}
+
 impl Program {
     /// Gets it ready to launch. Call [`destroy`](Self::destroy) even if this fails.
     ///
@@ -42,7 +74,9 @@ impl Program {
         }
         // SAFETY: the caller's promise; a native graph needs no streams of its own.
         unsafe {
-            self.native = Some(graphs.build_graph(spare, &|| self.play(backend, spare))?);
+            // The back end may give a destroyed event to another thread, which must not happen while it is captured.
+            let events = Events::new(backend);
+            self.native = Some(graphs.build_graph(spare, &|| self.play(&events, spare))?);
             self.sides.drain(..).for_each(|side| log_failure(backend.destroy_stream(side)));
         }
         Ok(())
@@ -62,7 +96,7 @@ impl Program {
         unsafe {
             match self.native.zip(backend.graphs()) {
                 Some((graph, graphs)) => graphs.launch_graph(stream, graph),
-                None => self.play(backend, stream),
+                None => self.play(&Events::new(backend), stream),
             }
         }
     }
@@ -71,16 +105,11 @@ impl Program {
     ///
     /// # Safety
     /// As [`launch`](Self::launch).
-    unsafe fn play(&self, backend: &dyn Backend, main: StreamHandle) -> Result<()> {
-        let mut events: Vec<(usize, EventHandle)> = Vec::new();
-        // SAFETY: the caller's promise; the side streams are this program's, and each event is destroyed once.
+    unsafe fn play(&self, recorded: &Events<'_>, main: StreamHandle) -> Result<()> {
+        let (backend, mut events) = (recorded.backend, Vec::<(usize, EventHandle)>::new());
+        // SAFETY: the caller's promise; the side streams are this program's.
         unsafe {
-            let follow = |waiter, other| {
-                let event = backend.record_event(other, false)?;
-                let waited = backend.wait_event(waiter, event);
-                log_failure(backend.destroy_event(event));
-                waited
-            };
+            let follow = |waiter, other| backend.wait_event(waiter, recorded.record(other)?);
             let forked = self.sides.iter().try_for_each(|&side| follow(side, main));
             let played = forked.and_then(|()| {
                 self.steps.iter().enumerate().try_for_each(|(index, step)| {
@@ -94,14 +123,13 @@ impl Program {
                     (step.call)(backend, stream)?;
                     events.extend(
                         step.is_awaited
-                            .then(|| backend.record_event(stream, false))
+                            .then(|| recorded.record(stream))
                             .transpose()?
                             .map(|event| (index, event)),
                     );
                     Ok(())
                 })
             });
-            events.into_iter().for_each(|(_, event)| log_failure(backend.destroy_event(event)));
             let join = |&side| follow(main, side).or_else(|_| backend.synchronize_stream(side));
             self.sides.iter().map(join).fold(played, Result::and)
         }
