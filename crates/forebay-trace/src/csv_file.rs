@@ -55,8 +55,9 @@ impl<R: BufRead, const N: usize> CsvFile<R, N> {
                 columns[index] = matches.next();
                 ensure!(
                     columns[index].is_some() || index >= required,
-                    "no column {name} in {}; the first row must be a comma-separated header with {expected}",
-                    excerpt(&header.join(","))
+                    "no column {name} in {}; the first row must be a comma-separated header with {expected}{}",
+                    excerpt(&header.join(",")),
+                    likely_cause(&header, &names)
                 );
                 ensure!(matches.next().is_none(), "two columns are named {name}");
             }
@@ -77,6 +78,22 @@ impl<R: BufRead, const N: usize> CsvFile<R, N> {
             Ok(columns.map(|column| column.map_or("", &cell)))
         });
         Ok(Some(Row { line: records.line, is_ended: records.is_ended, cells }))
+    }
+}
+
+/// Of a header that lacks one of `names`, as the end of a message.
+fn likely_cause(header: &[&str], names: &[&str]) -> &'static str {
+    let is_name =
+        |cell: &str| names.iter().any(|name| cell.trim().trim_matches('"').eq_ignore_ascii_case(name));
+    let has_names_between = |separator| header.iter().flat_map(|cell| cell.split(separator)).any(is_name);
+    if header.iter().copied().any(is_name) {
+        ""
+    } else if has_names_between(';') {
+        ", but this one has semicolons"
+    } else if has_names_between('\t') {
+        ", but this one has tabs"
+    } else {
+        ", with no title row above it"
     }
 }
 

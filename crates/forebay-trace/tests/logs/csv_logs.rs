@@ -73,7 +73,9 @@ fn lines_are_counted_through_quoted_line_ends_and_long_files() {
 #[test]
 fn a_file_of_another_form_is_refused_with_the_cause() {
     let clean = [HEADER, POOLS].concat();
-    assert_refused(clean.replace(',', ";"), "the first row must be a comma-separated header");
+    assert_refused(clean.replace(',', ";"), "but this one has semicolons");
+    assert_refused(clean.replace(',', "\t"), "but this one has tabs");
+    assert_refused(format!("Runs; May,,\n{clean}"), "with no title row above it");
     assert_refused(format!("My log\n{clean}"), "line 1: no column Action in \"My log\"");
     assert_refused(clean.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(), "UTF-16");
     assert_refused([HEADER, &"\0".repeat(100_000), POOLS].concat(), "NUL bytes before its end");

@@ -4,8 +4,10 @@ use fastrand::Rng;
 use serde_json::json;
 
 use crate::page::draw;
-use crate::writers::{HEADER, entry, gzipped, lines, new_record, old_records, pickled};
-use crate::{changes, pytorch, read};
+use crate::writers::{
+    HEADER, as_umpire_prints, entry, gzipped, lines, new_record, old_records, pickled, pickled_in_any_style,
+};
+use crate::{changes, holders, pytorch, read};
 
 /// Pointers and changes of size. Pointers are used again, and all is freed by the end.
 fn program(random: &mut Rng) -> Vec<(u64, i64)> {
@@ -20,7 +22,13 @@ fn program(random: &mut Rng) -> Vec<(u64, i64)> {
     calls.into_iter().map(|(at, change)| (0x7f00_0000_0000 + (at << 40), change)).collect()
 }
 
-fn in_every_format(program: &[(u64, i64)]) -> [Vec<u8>; 4] {
+fn printed_by_umpire(program: &[(u64, i64)]) -> [Vec<u8>; 2] {
+    let calls =
+        |&(address, change): &(u64, i64)| as_umpire_prints(&format!("{address:#x}"), change.try_into().ok());
+    [0, 1].map(|format| program.iter().flat_map(|call| calls(call)[format].clone().into_bytes()).collect())
+}
+
+fn in_every_format(program: &[(u64, i64)], random: &mut Rng) -> [Vec<u8>; 7] {
     let (mut csv, mut history, mut new, mut old) = (HEADER.to_owned(), vec![], vec![], vec![]);
     for &(address, change) in program {
         let (pointer, size) = (format!("{address:#x}"), change.unsigned_abs());
@@ -42,9 +50,14 @@ fn in_every_format(program: &[(u64, i64)]) -> [Vec<u8>; 4] {
             ));
         }
     }
+    let snapshot = json!({"segments": [], "device_traces": [history]});
+    let [printed_new, printed_old] = printed_by_umpire(program);
     [
         csv.into(),
-        pickled(&json!({"segments": [], "device_traces": [history]})),
+        pickled(&snapshot),
+        pickled_in_any_style(&snapshot, random),
+        printed_new,
+        printed_old,
         lines(new).into(),
         lines(old).into(),
     ]
@@ -53,10 +66,12 @@ fn in_every_format(program: &[(u64, i64)]) -> [Vec<u8>; 4] {
 #[test]
 fn every_format_gives_back_the_program() {
     for seed in 0..200 {
-        let program = program(&mut Rng::with_seed(seed));
+        let random = &mut Rng::with_seed(seed);
+        let program = program(random);
         let expected: Vec<_> = program.iter().map(|&(_, change)| change).collect();
         let peak = (0..=expected.len()).map(|steps| expected[..steps].iter().sum::<i64>() as u64).max();
-        for log in in_every_format(&program).iter().flat_map(|file| [read(file), read(gzipped(file))]) {
+        for log in in_every_format(&program, random).iter().flat_map(|file| [read(file), read(gzipped(file))])
+        {
             assert_eq!((&changes(&log), Some(log.trace.peak_live_bytes)), (&expected, peak), "seed {seed}");
             assert_eq!(Some(log.holders(8).iter().map(|holder| holder.bytes).sum()), peak, "seed {seed}");
         }
@@ -76,11 +91,31 @@ fn damage(file: &mut Vec<u8>, random: &mut Rng) {
 }
 
 #[test]
+fn umpires_own_spelling_means_what_its_json_does_even_when_damaged() {
+    let outcome = |file: &[u8]| {
+        forebay_trace::read(file, None).ok().map(|log| (changes(&log), holders(&log), log.notes))
+    };
+    for seed in 0..1000 {
+        let random = &mut Rng::with_seed(seed);
+        for mut file in printed_by_umpire(&program(random)) {
+            damage(&mut file, random);
+            // An indented line goes to the JSON parser.
+            let indented = file.split_inclusive(|&byte| byte == b'\n').flat_map(|line| match line {
+                [b'{', ..] => [b" ", line].concat(),
+                _ => line.to_vec(),
+            });
+            assert_eq!(outcome(&file), outcome(&Vec::from_iter(indented)), "seed {seed}");
+        }
+    }
+}
+
+#[test]
 fn a_damaged_log_is_refused_in_plain_words_or_gives_a_sound_trace() {
     let (mut accepted, mut refused) = (0, 0);
     for seed in 0..1000 {
         let random = &mut Rng::with_seed(seed);
-        for mut file in in_every_format(&program(random)).into_iter().chain([pickled(&pytorch::snapshot())]) {
+        let snapshots = [pickled(&pytorch::snapshot()), pickled_in_any_style(&pytorch::snapshot(), random)];
+        for mut file in in_every_format(&program(random), random).into_iter().chain(snapshots) {
             (0..random.u8(1..4)).for_each(|_| damage(&mut file, random));
             match forebay_trace::read(&file[..], None) {
                 Ok(log) => {

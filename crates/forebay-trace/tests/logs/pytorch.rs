@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::writers::{entry, opcodes, pickled};
+use crate::writers::{entry, opcodes, pickled, pickled_in_any_style};
 use crate::{assert_refused, changes, holders, read, read_pool};
 
 /// Its history begins after a block of 300 bytes and one of 50 were made in a segment of 1,000.
@@ -97,7 +97,7 @@ fn nesting_lengths_and_the_memo_are_bounded() {
         (b"j\xff\xff\xff\x7f".to_vec(), "it refers to nothing"),
         (b"\x8d\xff\xff\xff\xff\xff\xff\xff\x7f".to_vec(), "a text over the limit of 16.0 MiB"),
         // A list that holds itself.
-        (b"]\x94h\x00a".to_vec(), "segment 1: it has no number \"device\""),
+        (b"]\x94h\x00a".to_vec(), "a value inside itself"),
         // 2^60 leaves, were references copied.
         (
             (0..60).fold(b"N\x94".to_vec(), |body, at| [&body[..], &[b'h', at, 0x86, 0x94]].concat()),
@@ -108,12 +108,51 @@ fn nesting_lengths_and_the_memo_are_bounded() {
     }
 }
 
+fn with_histories(parts: &[&[u8]]) -> Vec<u8> {
+    let key = |text| opcodes(&json!(text));
+    [&b"\x80\x04}("[..], &key("segments"), b"]", &key("device_traces"), &parts.concat(), b"u."].concat()
+}
+
 #[test]
 fn a_history_that_is_repeated_through_the_memo_is_refused() {
-    let repeated = |item: &[u8], memo| [b"](", item, b"\x94", &[b'h', memo].repeat(50_000), b"e"].concat();
-    let histories = repeated(&repeated(&opcodes(&entry("annotate", 0, 0)), 0), 1);
-    let key = |text| opcodes(&json!(text));
-    let file =
-        [&b"\x80\x04}("[..], &key("segments"), b"]", &key("device_traces"), &histories, b"u."].concat();
-    assert_refused(file, "repeats its lists");
+    let note = opcodes(&entry("annotate", 0, 0));
+    assert_refused(with_histories(&[b"]]}\x94", &note[1..], b"ah\x00aa"]), "repeats its history");
+    assert_refused(with_histories(&[b"]]\x94", &note, b"aah\x00a"]), "repeats its history");
+    let tuples = with_histories(&[b"((", &note.repeat(1000), b"t\x94", &b"h\x00".repeat(1000), b"t"]);
+    assert_refused(tuples, "repeats its lists");
+}
+
+#[test]
+fn entries_never_go_to_another_device() {
+    let made = [1, 2].map(|address| opcodes(&entry("alloc", address, 8))).concat();
+    let sharing_an_empty_list = read(with_histories(&[b"](]\x94h\x00](", &made, b"ee"]));
+    assert_eq!((&*sharing_an_empty_list.pool, sharing_an_empty_list.trace.allocations), ("cuda:2", 2));
+    assert_refused(with_histories(&[b"]](", &made, b"e\x86"]), "a tuple where a snapshot has a list");
+    assert_refused(with_histories(&[b"](](", &made, b"te"]), "a tuple where a snapshot has a list");
+}
+
+#[test]
+fn every_style_of_pickling_gives_the_same_log() {
+    let summary = |file| {
+        let log = read(file);
+        let stacks = Vec::from_iter(log.holders(9).into_iter().map(|holder| holder.name));
+        (changes(&log), stacks, log.original_peak_reserved_bytes(), log.pool)
+    };
+    let mut snapshot = snapshot();
+    let frames = &snapshot["device_traces"][1][1]["frames"];
+    let recursive = json!([frames[1], frames[2], frames[1], frames[2], frames[2]]);
+    for entry in [1, 3] {
+        snapshot["device_traces"][1][entry]["frames"] = recursive.clone();
+    }
+    for seed in 0..200 {
+        let file = pickled_in_any_style(&snapshot, &mut fastrand::Rng::with_seed(seed));
+        assert_eq!(summary(file), summary(pickled(&snapshot)), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_text_longer_than_a_read_stays_whole() {
+    let mut snapshot = snapshot();
+    snapshot["device_traces"][1][1]["frames"][2]["filename"] = json!("j".repeat(300_000));
+    assert_eq!(holders(&read(pickled(&snapshot)))[0], "forward (linear.py:134) 700");
 }

@@ -3,6 +3,8 @@
 //! Umpire logs a request only at the allocator that the program called, and not what a pool takes from the
 //! allocator under it. So the allocators of one resource add up with nothing counted twice.
 
+mod usual;
+
 use std::borrow::Cow;
 use std::io::{BufRead, Read};
 
@@ -10,6 +12,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
 
+use self::usual::Usual;
 use crate::csv_file::{Line, MOST_LINE_BYTES};
 use crate::ledger::{Block, Ledger};
 use crate::text::{clip, excerpt, parse_pointer};
@@ -118,14 +121,19 @@ pub(super) fn read(mut bytes: impl BufRead) -> Result<Ledger> {
             "{place}: it is over the limit of {} MiB",
             MOST_LINE_BYTES >> 20
         );
-        match parse(&line) {
-            Ok(None) => {}
-            Ok(Some(record)) => {
-                reader.add(&record).context(place)?;
-                has_records = true;
+        if let Some(record) = Usual::of(&line) {
+            reader.add_usual(record).context(place)?;
+            has_records = true;
+        } else {
+            match parse(&line) {
+                Ok(None) => {}
+                Ok(Some(record)) => {
+                    reader.add(&record).context(place)?;
+                    has_records = true;
+                }
+                Err(_) if has_records && !line.ends_with(b"\n") => reader.ledger.note_cut_off(place.0),
+                Err(error) => return Err(error.context(place)),
             }
-            Err(_) if has_records && !line.ends_with(b"\n") => reader.ledger.note_cut_off(place.0),
-            Err(error) => return Err(error.context(place)),
         }
         line.clear();
     }
@@ -156,13 +164,22 @@ fn parse(line: &[u8]) -> Result<Option<Record<'_>>> {
 }
 
 impl Reader {
+    fn add_usual(&mut self, record: Usual) -> Result<()> {
+        match record {
+            Usual::Allocation { allocator, pointer, bytes } => {
+                let block = self.allocator(allocator)?;
+                self.allocate(Block { pointer, bytes, ..block })?;
+            }
+            Usual::Free { pointer } => self.unknown_frees += u64::from(self.free(pointer)?.is_none()),
+            Usual::Request => {}
+        }
+        Ok(())
+    }
+
     fn add(&mut self, record: &Record<'_>) -> Result<()> {
         let (arguments, is_old) = (&record.string_args, record.kind.is_some());
         match text(&record.name).context("the record has no name or event, as Umpire's have")? {
-            "deallocate" => {
-                self.unknown_frees += u64::from(self.free(record.pointer()?)?.is_none());
-                Ok(())
-            }
+            "deallocate" => self.add_usual(Usual::Free { pointer: record.pointer()? }),
             _ if is_old && record.result.is_none() => Ok(()),
             "make_memory_resource" | "make_allocator" => {
                 let name = text(&record.tags.allocator_name).or(text(&arguments.name));
