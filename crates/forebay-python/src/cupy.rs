@@ -44,7 +44,8 @@ impl Drop for CupyBlock {
             let current =
                 self.current_stream.call0(py).and_then(|handle| handle.extract(py)).ok().map(stream);
             // SAFETY: CuPy's array is gone, and its current stream is alive.
-            if let Err(error) = unsafe { self.opened.guests.free(Address(self.address), || current) } {
+            let free = || unsafe { self.opened.guests.free(Address(self.address), || current) };
+            if let Err(error) = crate::frames::with_frames(py, free) {
                 exception(error).write_unraisable(py, None);
             }
             pending.into_iter().for_each(|error| error.restore(py));

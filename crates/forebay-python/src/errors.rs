@@ -24,5 +24,5 @@ pub(crate) fn detached<T: Send>(
     py: Python<'_>,
     call: impl FnOnce() -> forebay::Result<T> + Send,
 ) -> PyResult<T> {
-    py.detach(call).map_err(exception)
+    crate::frames::with_frames(py, || py.detach(call)).map_err(exception)
 }

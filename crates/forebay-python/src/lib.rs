@@ -9,6 +9,7 @@ mod dlpack_exchange;
 mod element;
 mod errors;
 mod export;
+mod frames;
 mod inspect;
 mod operand;
 mod placement;

@@ -6,6 +6,7 @@ use numpy::{PyArrayDescr, PyUntypedArray};
 use pyo3::prelude::*;
 
 use crate::buffer::{array_over, new_array};
+use crate::errors::detached;
 use crate::placement::Placement;
 use crate::stream::Queue;
 
@@ -31,7 +32,7 @@ pub(crate) fn new_result<'py>(
     let (py, pool, bytes) = (dtype.py(), &queue.opened.results, like.bytes());
     let fits =
         POOLED_BYTES.contains(&bytes) && pool.stats().live_bytes as usize + bytes <= *POOLED_BYTES.end();
-    match fits.then(|| py.detach(|| pool.alloc(&queue.stream, bytes).ok())).flatten().map(ResultMemory) {
+    match fits.then(|| detached(py, || pool.alloc(&queue.stream, bytes)).ok()).flatten().map(ResultMemory) {
         Some(memory) => {
             array_over(dtype, &like.shape, memory.0.address().0, Bound::new(py, memory)?.into_any())
         }

@@ -111,9 +111,14 @@ impl Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        if *self.has_unknown_users.get_mut() {
-            self.queue.opened.guests.drop_behind_all_work(std::mem::take(self.memory.get_mut()));
-        }
+        let memory = std::mem::take(self.memory.get_mut());
+        crate::frames::with_frames_if_attached(|| {
+            if *self.has_unknown_users.get_mut() {
+                self.queue.opened.guests.drop_behind_all_work(memory);
+            } else {
+                drop(memory);
+            }
+        });
     }
 }
 

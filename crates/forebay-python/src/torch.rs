@@ -12,6 +12,7 @@ use forebay::guest::{Account, Checkpoint, GraphPoolId, GuestStream, Guests, Tall
 use forebay::{Address, Error, Result};
 
 use crate::device::Opened;
+use crate::frames::with_frames_if_attached;
 
 const ACCOUNT: Account = 0;
 /// PyTorch counts devices in a signed byte.
@@ -54,7 +55,7 @@ fn if_in_use(device: c_int) -> Option<&'static Arc<Guests>> {
 }
 
 fn answer(call: impl FnOnce() -> Result<()>) -> Status {
-    let (status, message) = match catch_unwind(AssertUnwindSafe(call)) {
+    let (status, message) = match catch_unwind(AssertUnwindSafe(|| with_frames_if_attached(call))) {
         Ok(Ok(())) => return Status::Done,
         Ok(Err(error @ (Error::OutOfMemory(_) | Error::SizeOverflow { .. }))) => {
             (Status::OutOfMemory, error.to_string())

@@ -1,8 +1,11 @@
 import csv
 import ctypes
+import inspect
 import os
+import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import forebay
 import numpy as np
@@ -51,3 +54,62 @@ def test_a_tracked_leak_is_reported_at_exit(tracking):
     environment = os.environ | {"FOREBAY_TRACK": tracking}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and ('the block "lost"' in done.stderr) == bool(tracking)
+
+
+def here(lines_on):
+    """The caller's frame as an origin shows it, that many lines further on."""
+    frame = inspect.currentframe().f_back
+    return f"{frame.f_code.co_qualname} at {__file__}:{frame.f_lineno + lines_on}"
+
+
+def test_an_origin_is_the_python_frames_of_the_allocating_thread(device):
+    pool = forebay.Pool(device)
+    pool.track("backtraces")
+
+    def upload(size):
+        return device.upload(np.ones(size, np.uint8), pool=pool), here(0)
+
+    def zero(size):
+        return device.zeros(size, np.uint8, pool=pool), here(0)
+
+    def make(size):
+        return (upload if size % 2 else zero)(size), here(0)
+
+    with ThreadPoolExecutor(4) as threads:
+        made = list(threads.map(make, range(1, 9)))
+    report = str(pool.report())
+    for (buffer, inner), outer in made:
+        origin = re.escape(f"allocated in\n    {inner}\n    {outer}\n")
+        assert re.search(rf"of {buffer.nbytes} bytes at \w+, {origin}", report), report
+
+
+def test_check_mode_gives_the_python_frames_of_the_allocation_and_the_free(host):
+    pool, allocation = forebay.Pool(host, check=True), here(1)
+    buffer = host.zeros(100, np.uint8, pool=pool)
+    address, free = pool.report().blocks[0]["address"], here(1)
+    del buffer
+    host.synchronize()
+    ctypes.memset(address, 0, 1)
+    with pytest.raises(forebay.Error) as caught:
+        pool.check()
+    assert f"allocated in\n    {allocation}\n" in str(caught.value)
+    assert f"freed in\n    {free}\n" in str(caught.value)
+
+
+def test_a_free_while_an_exception_unwinds_keeps_the_exception(host):
+    pool = forebay.Pool(host, check=True)
+    with pytest.raises(ZeroDivisionError):
+        print(host.zeros(100, np.uint8, pool=pool), 1 / 0)
+    assert pool.stats().live_bytes == 0
+
+
+def test_a_leak_report_has_the_python_frames():
+    script = (
+        "import ctypes, forebay\n"
+        "def lose(): ctypes.pythonapi.Py_IncRef(ctypes.py_object(forebay.Device('host').zeros(9)))\n"
+        "lose(); kept = forebay.Device('host').zeros(1)"
+    )
+    environment = os.environ | {"FOREBAY_TRACK": "backtraces"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0
+    assert "allocated in\n    lose at <string>:2\n    <module> at <string>:3\n" in done.stderr

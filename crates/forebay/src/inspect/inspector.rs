@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::check::Checker;
 use super::ledger::Ledger;
+use super::origin::Demand;
 use super::trace::{self, Action, Row};
 use super::{Holder, LiveBlock, Origin, PoolReport, Tracking, announce, settings};
 use crate::driver::Driver;
@@ -24,6 +25,8 @@ pub(crate) struct Inspector {
     pub(super) driver: Arc<Driver>,
     alignment: u64,
     tracking: Mutex<Tracking>,
+    /// There is one while it keeps origins.
+    demand: Mutex<Option<Demand>>,
     /// No other lock is taken under it.
     ledger: Mutex<Ledger>,
     pub(crate) checker: Option<Checker>,
@@ -34,20 +37,29 @@ impl Inspector {
     pub(crate) fn new(driver: &Arc<Driver>, options: &PoolOptions, kind: MemoryKind, alignment: u64) -> Self {
         static POOLS: AtomicU64 = AtomicU64::new(0);
         let checks = options.check || Checker::is_for_every_pool();
-        Self {
+        let inspector = Self {
             id: POOLS.fetch_add(1, Relaxed),
             name: options.name.clone(),
             driver: Arc::clone(driver),
             alignment,
-            tracking: Mutex::new(options.tracking.max(settings::tracking().unwrap_or_default())),
+            tracking: Mutex::default(),
+            demand: Mutex::default(),
             ledger: Mutex::default(),
             checker: checks.then(|| Checker::new(driver, &options.name, kind, alignment)),
             leak_hook: Mutex::default(),
-        }
+        };
+        inspector.set_tracking(options.tracking.max(settings::tracking().unwrap_or_default()));
+        inspector
     }
 
     pub(crate) fn set_tracking(&self, tracking: Tracking) {
+        let mut demand = self.demand.lock();
         *self.tracking.lock() = tracking;
+        *demand = (self.effective_tracking() == Tracking::Backtraces).then(Demand::new);
+    }
+
+    fn effective_tracking(&self) -> Tracking {
+        if self.checker.is_some() { Tracking::Backtraces } else { *self.tracking.lock() }
     }
 
     pub(super) fn reports_leaks(&self) -> bool {
@@ -64,7 +76,7 @@ impl Inspector {
     }
 
     pub(crate) fn note_allocation(&self, address: Address, bytes: u64, slot: Slot) {
-        let tracking = if self.checker.is_some() { Tracking::Backtraces } else { *self.tracking.lock() };
+        let tracking = self.effective_tracking();
         if tracking > Tracking::Named {
             let origin = (tracking == Tracking::Backtraces).then(Origin::here);
             self.ledger

@@ -1,11 +1,11 @@
 //! The live blocks that a pool knows one by one, and their bytes by name.
 
-use std::backtrace::Backtrace;
 use std::fmt;
 use std::sync::Arc;
 
 use hashbrown::HashMap;
 
+use super::Origin;
 use crate::Address;
 
 /// Past this many, a name is forgotten with its last block, so that names made up for each block cannot pile up.
@@ -21,38 +21,6 @@ pub enum Tracking {
     Blocks,
     /// The same, each with its [`Origin`].
     Backtraces,
-}
-
-/// The calls that led to an allocation or a free. It displays the program's own, innermost first.
-#[derive(Clone, Debug)]
-pub struct Origin(Arc<Backtrace>);
-
-impl Origin {
-    pub(super) fn here() -> Self {
-        Self(Arc::new(Backtrace::force_capture()))
-    }
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const MOST_CALLS: usize = 8;
-        const MODULES: [&str; 6] = ["forebay::", "forebay_c::", "std::", "core::", "alloc::", "unknown>"];
-        let (text, mut calls) = (self.0.to_string(), Vec::<String>::new());
-        // A call is a numbered line, and perhaps another with its place in the source.
-        for line in text.lines().map(str::trim_start) {
-            match (line.starts_with("at "), calls.last_mut()) {
-                (true, Some(call)) => *call += &format!(" {line}"),
-                _ => calls.push(line.split_once(": ").map_or(line, |(_, function)| function).to_owned()),
-            }
-        }
-        // With little debugging information a function has no module, and with none it has no place.
-        let sources = [file!().trim_end_matches("inspect/ledger.rs"), "forebay-c/src/", " at /rustc/"];
-        let is_own = |call: &&String| {
-            !MODULES.iter().any(|module| call.trim_start_matches('<').starts_with(module))
-                && !sources.iter().any(|folder| call.contains(folder))
-        };
-        calls.iter().filter(is_own).take(MOST_CALLS).try_for_each(|call| write!(f, "\n    {call}"))
-    }
 }
 
 /// A block of a pool.
