@@ -39,9 +39,37 @@ pub(crate) struct Checker {
 
 #[derive(Default)]
 struct Quarantine {
-    /// Oldest first.
+    /// Oldest first. Their work has completed and they have no looks left, so a wait passes them by.
+    settled: VecDeque<Freed>,
+    /// The rest, oldest first.
     blocks: VecDeque<Freed>,
     bytes: u64,
+}
+
+impl Quarantine {
+    fn len(&self) -> usize {
+        self.settled.len() + self.blocks.len()
+    }
+
+    fn is_too_full(&self) -> bool {
+        self.len() > MOST_BLOCKS || self.bytes > MOST_BYTES && self.len() > 1
+    }
+
+    fn count_for(&self, sweep: Sweep) -> usize {
+        if sweep == Sweep::Recent { self.blocks.len() } else { self.len() }
+    }
+
+    fn take_oldest_for(&mut self, sweep: Sweep) -> Option<Freed> {
+        self.settled.pop_front_if(|_| sweep != Sweep::Recent).or_else(|| self.blocks.pop_front())
+    }
+
+    /// `kept` are older than the rest, and oldest first.
+    fn put_back(&mut self, kept: Vec<Freed>) {
+        kept.into_iter().rev().for_each(|freed| self.blocks.push_front(freed));
+        while let Some(freed) = self.blocks.pop_front_if(|freed| freed.looks_left == 0) {
+            self.settled.push_back(freed);
+        }
+    }
 }
 
 pub(crate) struct Freed {
@@ -143,15 +171,14 @@ impl Checker {
     ) -> Result<()> {
         let (mut probe, mut kept, mut outcome) = (self.probe.lock(), Vec::new(), Ok(()));
         // Blocks that are freed meanwhile wait for the next sweep.
-        let count = self.quarantine.lock().blocks.len();
+        let count = self.quarantine.lock().count_for(sweep);
         for _ in 0..count {
             let mut quarantine = self.quarantine.lock();
-            let Quarantine { blocks, bytes } = &mut *quarantine;
-            let is_too_full = blocks.len() > MOST_BLOCKS || *bytes > MOST_BYTES && blocks.len() > 1;
-            if outcome.is_err() || sweep == Sweep::Surplus && !(is_too_full && kept.is_empty()) {
+            if outcome.is_err() || sweep == Sweep::Surplus && !(quarantine.is_too_full() && kept.is_empty()) {
                 break;
             }
-            let mut freed = blocks.pop_front().expect("only the probe's holder takes blocks out");
+            let mut freed =
+                quarantine.take_oldest_for(sweep).expect("only the probe's holder takes blocks out");
             drop(quarantine);
             let is_due = (sweep != Sweep::Recent || freed.looks_left > 0) && freed.is_complete(context);
             if is_due {
@@ -167,8 +194,7 @@ impl Checker {
                 kept.push(freed);
             }
         }
-        let mut quarantine = self.quarantine.lock();
-        kept.into_iter().rev().for_each(|freed| quarantine.blocks.push_front(freed));
+        self.quarantine.lock().put_back(kept);
         outcome
     }
 
