@@ -87,16 +87,20 @@ impl<F: FnMut(Dict<'_>, Place) -> Result<()>> Machine<F> {
             Opcode::Fill(kind, count) => self.operands(count).and_then(|start| self.fill(kind, start))?,
             Opcode::Tuple(count) => self.operands(count).and_then(|start| self.tuple(start))?,
             Opcode::Remember(place) => self.remember(place)?,
-            Opcode::Recall(place) => {
-                let value = match self.memo.get(place as usize) {
-                    None => return Err(corrupt("it refers to nothing")),
-                    Some(&ABSENT) => self.recall_open(place as usize)?,
-                    Some(&NO_OBJECT) => Value::Other,
-                    Some(&index) => Value::Object(index.into()),
-                };
-                self.stack.push(value);
-            }
+            Opcode::Recall(place) => self.recall(place as usize)?,
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn recall(&mut self, place: usize) -> Result<()> {
+        let value = match self.memo.get(place) {
+            Some(&index @ ..NO_OBJECT) => Value::Object(index.into()),
+            Some(&NO_OBJECT) => Value::Other,
+            Some(&ABSENT) => self.recall_open(place)?,
+            None => return Err(corrupt("it refers to nothing")),
+        };
+        self.stack.push(value);
         Ok(())
     }
 
@@ -126,6 +130,7 @@ impl<F: FnMut(Dict<'_>, Place) -> Result<()>> Machine<F> {
     }
 
     /// A batch can have one container twice, as a stack has a frame. It must then be whole.
+    #[cold]
     fn recall_open(&mut self, place: usize) -> Result<Value> {
         let at = self.open.partition_point(|open| open.memo_place <= place).checked_sub(1);
         let Some(at) = at.filter(|&at| self.open[at].memo_place == place && self.open[at].can_be_recalled())

@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow, ensure};
 use bytesize::ByteSize;
 
 use self::machine::Machine;
-use self::opcodes::Opcode;
+use self::opcodes::{Opcode, split_recall};
 pub(crate) use self::values::{Dict, Value, Values};
 
 const PIECE_BYTES: u64 = 64 << 10;
@@ -56,6 +56,10 @@ pub(crate) fn read(
             }
             machine.apply(opcode)?;
             rest = after;
+            while let Some((place, after)) = split_recall(rest) {
+                machine.recall(place)?;
+                rest = after;
+            }
         }
         window.drain(..window.len() - rest.len());
         ensure!(
@@ -91,6 +95,12 @@ mod tests {
             let error = read(bytes, &WANTED, |_, _| Ok(())).err().unwrap().to_string();
             assert!(error.contains("over the limit of 1.0 MiB"), "{error}");
         }
+    }
+
+    #[test]
+    fn a_text_that_is_not_utf8_is_kept_once_too() {
+        let (values, top) = read(&b"](\x8c\x01\xff\x8c\x01\xffe."[..], &WANTED, |_, _| Ok(())).unwrap();
+        assert!(matches!(values.list(top).unwrap(), [first, second] if first == second));
     }
 
     #[test]

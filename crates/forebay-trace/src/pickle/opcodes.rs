@@ -97,6 +97,17 @@ impl<'a> Opcode<'a> {
     }
 }
 
+/// The place that a BINGET or LONG_BINGET recalls, and the bytes after it. Near their end it may find none.
+///
+/// Most of a snapshot is runs of these, in an order that a branch would not predict.
+#[inline(always)]
+pub(super) fn split_recall(bytes: &[u8]) -> Option<(usize, &[u8])> {
+    let &[code @ (b'h' | b'j'), ref digits @ ..] = bytes.first_chunk::<5>()? else { return None };
+    let long = u32::from_le_bytes(*digits);
+    let (place, length) = std::hint::select_unpredictable(code == b'j', (long, 5), (long & 0xff, 2));
+    Some((place as usize, &bytes[length..]))
+}
+
 #[inline(always)]
 fn unsigned<const BYTES: usize>(bytes: &[u8]) -> Option<(u64, &[u8])> {
     let ((digits, rest), mut number) = (bytes.split_first_chunk::<BYTES>()?, [0; 8]);

@@ -3,6 +3,7 @@
 //! They live in one table and refer to each other by index. So a reference through the memo copies nothing, and
 //! neither reading nor dropping recurses.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::hash::{BuildHasher, Hash, Hasher};
 
@@ -70,10 +71,12 @@ impl Values {
         let hash = self.hasher.hash_one(bytes);
         let known =
             self.find(hash, |object| matches!(object, Object::Text(text) if text.as_bytes() == bytes));
-        known.unwrap_or_else(|| {
-            let text = String::from_utf8_lossy(bytes);
-            self.held_bytes += text.len();
-            self.insert(hash, Object::Text(text.into()))
+        known.unwrap_or_else(|| match String::from_utf8_lossy(bytes) {
+            Cow::Borrowed(text) => {
+                self.held_bytes += text.len();
+                self.insert(hash, Object::Text(text.into()))
+            }
+            Cow::Owned(mended) => self.add_text(mended.as_bytes()),
         })
     }
 
