@@ -109,6 +109,26 @@ fn logs_with_refusals_empty_blocks_and_a_late_start_replay_verified() {
 }
 
 #[test]
+fn a_run_that_is_recorded_replays_to_the_same_peak() {
+    let folder = tempfile::tempdir().unwrap();
+    let recording = folder.path().join("run.csv");
+    let mut program = Command::new(env!("CARGO_BIN_EXE_forebay"));
+    program.args(["replay", SAMPLE, "--backend", "sim", "--json"]).env("FOREBAY_TRACE", &recording);
+    let output = program.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let run: Value = serde_json::from_slice(&output.stdout).unwrap();
+
+    let again = json(&["replay", recording.to_str().unwrap(), "--backend", "sim"]);
+    let [allocations, peak, streams] = counts(&run);
+    // The recorded run made four passes.
+    assert_eq!(counts(&again), [4 * allocations, peak, streams]);
+    assert_eq!(
+        (peak, &again["earlier_blocks"], &again["notes"]),
+        (2879720585, &0.into(), &serde_json::json!([]))
+    );
+}
+
+#[test]
 fn a_trace_saved_by_a_spreadsheet_reads_the_same() {
     let clean = HEADER.to_owned() + ROWS;
     let reversed = |line: &str| line.rsplit(',').collect::<Vec<_>>().join(",") + "\n";

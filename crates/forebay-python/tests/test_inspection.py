@@ -96,6 +96,24 @@ def test_check_mode_gives_the_python_frames_of_the_allocation_and_the_free(host)
     assert f"freed in\n    {free}\n" in str(caught.value)
 
 
+@pytest.mark.parametrize("holds_gil", [True, False])
+def test_another_librarys_free_has_python_frames_only_if_it_holds_the_gil(host, holds_gil):
+    pool = forebay.Pool(host, check=True)
+    capsule = ctypes.py_object(host.zeros(100, np.uint8, pool=pool).__dlpack__(max_version=(1, 0)))
+    address, pointer = pool.report().blocks[0]["address"], ctypes.c_void_p
+    open_capsule = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, ctypes.c_char_p)
+    tensor = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
+    ctypes.pythonapi.PyCapsule_SetDestructor(capsule, None)
+    deleter = (ctypes.PYFUNCTYPE if holds_gil else ctypes.CFUNCTYPE)(None, pointer)
+    free = here(1)
+    deleter(pointer.from_address(tensor + 16).value)(tensor)
+    host.synchronize()
+    ctypes.memset(address, 0, 1)
+    with pytest.raises(forebay.Error, match="freed in") as caught:
+        pool.check()
+    assert (free in str(caught.value)) == holds_gil
+
+
 def test_a_free_while_an_exception_unwinds_keeps_the_exception(host):
     pool = forebay.Pool(host, check=True)
     with pytest.raises(ZeroDivisionError):

@@ -23,6 +23,7 @@ pub struct Device {
 impl Device {
     /// A device over a back end of your own. Each call makes a distinct device.
     pub fn from_backend(name: impl Into<String>, backend: Arc<dyn Backend>) -> Self {
+        crate::driver::log_failure(crate::inspect::apply_environment());
         Self::over(Context::new(Driver::new(name.into(), backend)))
     }
 
