@@ -14,7 +14,6 @@ from collections.abc import Iterable, Iterator
 
 LIVE_BLOCKS = 1000
 NAMES = 100
-STACK_DEPTH = 20
 
 Event = tuple[bool, int, int, int]
 """Whether it allocates, the pointer, the size, and the number of the block's name."""
@@ -70,7 +69,7 @@ def snapshot_start(stacks: list[Stack]) -> dict[str, object]:
     return {"segments": [segment], "device_traces": [history]}
 
 
-def write_pytorch(log: Iterable[Event]) -> None:
+def write_pytorch(log: Iterable[Event], depth: int) -> None:
     """Writes what `pickle.dump` would, which needs the whole history in memory.
 
     As in PyTorch's snapshots, a free is two entries, each event has a new list of frames that are shared, and
@@ -78,7 +77,7 @@ def write_pytorch(log: Iterable[Event]) -> None:
     """
     draw = random.Random(0)
     frames: Stack = [{"name": "forward", "filename": "job.py", "line": line} for line in range(1000)]
-    stacks = [draw.sample(frames, STACK_DEPTH) for _ in range(NAMES)]
+    stacks = [draw.sample(frames, depth) for _ in range(NAMES)]
     pickler = pickle.Pickler(file := io.BytesIO(), protocol=4)
     pickler.dump(snapshot_start(stacks))
     memo = pickler.memo.copy()
@@ -122,17 +121,18 @@ def write_pytorch(log: Iterable[Event]) -> None:
 
 
 def main() -> None:
-    writers = {
-        "csv": write_csv,
-        "umpire": write_umpire,
-        "old-umpire": write_old_umpire,
-        "pytorch": write_pytorch,
-    }
+    text_writers = {"csv": write_csv, "umpire": write_umpire, "old-umpire": write_old_umpire}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("format", choices=writers)
+    parser.add_argument("format", choices=[*text_writers, "pytorch"])
     parser.add_argument("events", type=int)
+    parser.add_argument("--frames", type=int, default=20, help="in each of a snapshot's stacks, up to 100")
     arguments = parser.parse_args()
-    writers[arguments.format](events(arguments.events))
+    if not 1 <= arguments.frames <= 100:
+        parser.error("--frames must be from 1 to 100")
+    if arguments.format == "pytorch":
+        write_pytorch(events(arguments.events), arguments.frames)
+    else:
+        text_writers[arguments.format](events(arguments.events))
 
 
 if __name__ == "__main__":
