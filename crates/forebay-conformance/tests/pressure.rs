@@ -146,3 +146,26 @@ fn a_crowd_of_streams_keeps_an_exact_peak_and_still_shares_a_limit() {
     streams.iter().step_by(50).for_each(|stream| drop(stream.alloc_zeroed::<u8>(reserved as usize).unwrap()));
     assert_eq!(sim.violations(), [""; 0]);
 }
+
+#[test]
+fn what_another_thread_frees_is_idle_at_once_and_is_reused_behind_its_work() {
+    let sim = Sim::new(SimOptions::default());
+    let device = sim.device();
+    let pool = Pool::new(&device, PoolOptions { limit: Some(8 * 4096), ..Default::default() }).unwrap();
+    let (own, other) = (device.stream().unwrap(), device.stream().unwrap());
+    let free_elsewhere = |buffers: Vec<forebay::Buffer<u8>>| {
+        let use_and_drop = |mut buffer| other.fill(&mut buffer, 1).unwrap();
+        std::thread::scope(|scope| _ = scope.spawn(|| buffers.into_iter().for_each(use_and_drop)));
+    };
+    for _ in 0..3 {
+        let mut buffers = Vec::from_iter((0..8).map(|_| pool.alloc(&own, 4096).unwrap()));
+        buffers.iter_mut().for_each(|buffer| own.zero(buffer).unwrap());
+        free_elsewhere(buffers);
+        assert_eq!((pool.stats().live_bytes, pool.stats().peak_live_bytes), (0, 8 * 4096));
+    }
+    let [early, last] = [(); 2].map(|()| pool.alloc(&own, 4096).unwrap());
+    free_elsewhere(vec![early]);
+    drop(pool);
+    free_elsewhere(vec![last]);
+    assert_eq!((sim.bytes_held(), sim.violations()), (0, vec![]));
+}

@@ -1,17 +1,17 @@
-//! One stream's part of a pool, and the fast path.
+//! One stream's part of a pool, and the fast path of an allocation.
 
-use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use forebay_heap::{BlockId, CachedHeap, Directory};
 
-use super::{LISTED, PoolCore};
+use super::PoolCore;
+use super::inbox::Inbox;
 use crate::biased::{BiasedGuard, BiasedLock};
 use crate::inspect::Inspector;
-use crate::memory::{Block, Home};
-use crate::order::{OtherUses, Stamp, Stamps, Timeline};
+use crate::memory::Home;
+use crate::order::{Stamp, Stamps, Timeline};
 use crate::{Error, Result};
 
 /// The id of a block that lies in a window or is empty. No heap gives out this one.
@@ -25,8 +25,8 @@ pub(crate) struct Shard {
     /// It comes first, because blocks point to it.
     home: Home,
     pub(crate) alignment: u64,
-    /// These two change only under the lock, so they need no atomic addition.
-    live: AtomicU64,
+    /// These two change only under the lock, so they need no atomic addition. The first includes the inbox.
+    taken: AtomicU64,
     pub(super) allocations: AtomicU64,
     /// See [`PoolCore::share_quotas`].
     pub(super) quota: AtomicU64,
@@ -34,7 +34,8 @@ pub(crate) struct Shard {
     /// The thread of the last miss. Zero until the shard has had any memory.
     pub(super) thread: AtomicUsize,
     pub(crate) inspector: Arc<Inspector>,
-    pool: Weak<PoolCore>,
+    pub(super) pool: Weak<PoolCore>,
+    pub(super) inbox: Inbox,
 }
 
 #[repr(C)]
@@ -47,8 +48,8 @@ pub(super) struct ShardState {
     /// Since the shard was last empty.
     pub(super) has_used_windows: bool,
     /// They have no memory, but keep the pool alive so that they can be resized.
-    empty_blocks: u64,
-    keep_alive: Option<Arc<PoolCore>>,
+    pub(super) empty_blocks: u64,
+    pub(super) keep_alive: Option<Arc<PoolCore>>,
 }
 
 /// A freed block that the heap cannot take back by itself, because it lies in a window or another
@@ -97,7 +98,7 @@ impl Shard {
                 is_shared: pool.supply.shared.is_some(),
             },
             alignment: pool.sizes.alignment,
-            live: AtomicU64::new(0),
+            taken: AtomicU64::new(0),
             allocations: AtomicU64::new(0),
             quota: AtomicU64::new(0),
             state: BiasedLock::new(ShardState {
@@ -111,6 +112,7 @@ impl Shard {
             thread: AtomicUsize::new(0),
             inspector: Arc::clone(&pool.inspector),
             pool: Arc::downgrade(pool),
+            inbox: Inbox::new(),
         };
         shard.refresh_watch();
         shard
@@ -130,11 +132,32 @@ impl Shard {
 
     #[inline]
     pub(super) fn live(&self) -> u64 {
-        self.live.load(Relaxed)
+        // In this order, an inbox that is being emptied makes it too small for a moment, and never a false peak.
+        let freed = self.inbox.bytes();
+        self.taken.load(Relaxed).saturating_sub(freed)
     }
 
+    pub(super) fn may_have_blocks(&self) -> bool {
+        self.taken.load(Relaxed) > 0
+    }
+
+    /// The state that it gives has all that was freed before.
     pub(super) fn lock(&self) -> BiasedGuard<'_, ShardState> {
-        self.state.lock()
+        self.catch_up(self.state.lock())
+    }
+
+    pub(super) fn catch_up<'a>(&self, mut state: BiasedGuard<'a, ShardState>) -> BiasedGuard<'a, ShardState> {
+        if self.inbox.bytes() > 0 {
+            self.empty_inbox(&mut state, false);
+        }
+        state
+    }
+
+    pub(super) fn empty_inbox(&self, state: &mut ShardState, closes: bool) {
+        self.inbox.empty(closes, |Parked { id, start, bytes, stamps }, count| {
+            state.take_back(id, start, bytes, self.timeline.stamp(count), stamps);
+            self.count_free(state, bytes);
+        });
     }
 
     /// The caller holds the pool, or a block of this shard.
@@ -171,16 +194,16 @@ impl Shard {
 
     #[inline(always)]
     pub(super) fn count_allocation(&self, _locked: &mut ShardState, bytes: u64) {
-        self.live.store(self.live() + bytes, Relaxed);
+        self.taken.store(self.taken.load(Relaxed) + bytes, Relaxed);
         self.allocations.store(self.allocations.load(Relaxed) + 1, Relaxed);
     }
 
     #[inline(always)]
     pub(super) fn count_free(&self, locked: &mut ShardState, bytes: u64) {
-        let live = self.live() - bytes;
-        self.live.store(live, Relaxed);
+        let taken = self.taken.load(Relaxed) - bytes;
+        self.taken.store(taken, Relaxed);
         // The next job then starts from the same heap as the last did, and can use the same windows.
-        if live == 0 && std::mem::take(&mut locked.has_used_windows) {
+        if taken == 0 && std::mem::take(&mut locked.has_used_windows) {
             locked.heap.flush();
         }
     }
@@ -188,7 +211,7 @@ impl Shard {
     #[cold]
     fn take_slowly(&self, bytes: u64) -> Result<Placed> {
         self.timeline.driver.permit("allocate")?;
-        let mut state = self.state.lock_as_user();
+        let mut state = self.catch_up(self.state.lock_as_user());
         let placed = if bytes == 0 {
             state.empty_blocks += 1;
             return Ok(Placed { id: IN_WINDOW, start: 0, count: 0 });
@@ -209,109 +232,18 @@ impl Shard {
 
     #[inline(always)]
     pub(super) fn check_quota(&self) {
-        if self.live() > self.quota.load(Relaxed) {
+        if self.taken.load(Relaxed) > self.quota.load(Relaxed) {
             self.pass_quota();
         }
     }
 
     #[cold]
     fn pass_quota(&self) {
-        if let Some(pool) = self.pool.upgrade() {
+        if self.inbox.bytes() > 0 {
+            drop(self.lock());
+        }
+        if let Some(pool) = self.pool.upgrade().filter(|_| self.live() > self.quota.load(Relaxed)) {
             pool.share_quotas(self);
         }
-    }
-
-    /// `used` and `others` are the block's finished usage.
-    ///
-    /// # Safety
-    /// `shard` placed this block, which is still live. The shard may be gone on return.
-    #[inline(never)]
-    pub(crate) unsafe fn free(
-        shard: NonNull<Self>,
-        id: BlockId,
-        start: u64,
-        bytes: u64,
-        used: u64,
-        others: OtherUses,
-    ) {
-        if (IN_WINDOW.0 + 1..LISTED).contains(&id.0) && others.is_empty() {
-            // SAFETY: the live block keeps the shard alive. So does a bias, which ends when the pool's last
-            // handle goes, and only after this closure has returned.
-            let this = unsafe { shard.as_ref() };
-            let count = this.timeline.past_unseen_work(used);
-            // SAFETY: no buffer is dropped under a guard.
-            let freed = unsafe {
-                this.state.with_bias(
-                    #[inline(always)]
-                    |state| {
-                        state.heap.free(id, bytes, count);
-                        this.count_free(state, bytes);
-                    },
-                )
-            };
-            if freed.is_some() {
-                // It owns nothing, which the compiler cannot see through the atomic.
-                return std::mem::forget(others);
-            }
-        }
-        // SAFETY: the caller's promise.
-        unsafe { Self::free_slowly(shard, id, start, bytes, used, others) };
-    }
-
-    /// # Safety
-    /// As [`free`](Self::free).
-    #[inline(never)]
-    unsafe fn free_slowly(
-        shard: NonNull<Self>,
-        id: BlockId,
-        start: u64,
-        bytes: u64,
-        used: u64,
-        others: OtherUses,
-    ) {
-        // SAFETY: the live block keeps the shard alive until the lock is let go, and the last block
-        // keeps it through `owners`.
-        let this = unsafe { shard.as_ref() };
-        if this.timeline.driver.generation.is_parent() {
-            return;
-        }
-        // SAFETY: the caller's promise.
-        let Some(others) = (unsafe { Block::offer_to_graphs(shard.cast(), id, start, bytes, used, others) })
-        else {
-            return;
-        };
-        let (count, stamps) = this.final_stamps(used, &others);
-        let is_held = bytes > 0 && this.note_free(id, start, bytes, count, &stamps);
-        let id = BlockId(id.0 & !LISTED);
-
-        // Settling a window's block at once makes later placement depend on the live blocks alone, so
-        // that a load that repeats finds its windows again. A drop must not wait for the books, though.
-        let pool = (id == IN_WINDOW && bytes > 0).then(|| this.pool.upgrade()).flatten();
-        let mut state = this.state.lock_as_user();
-        if bytes == 0 {
-            state.empty_blocks -= 1;
-        } else if !is_held {
-            state.take_back(id, start, bytes, this.timeline.stamp(count), stamps);
-        }
-        if let Some(mut books) = pool.as_ref().and_then(|pool| pool.books.try_lock()) {
-            books.settle(&this.context, this.timeline.slot, &mut state);
-        }
-        this.count_free(&mut state, bytes);
-        let is_unused = !this.is_in_use(&state);
-        let owners = (pool, state.keep_alive.take_if(|_| is_unused));
-        drop(state);
-        if let (Some(pool), _) | (_, Some(pool)) = &owners {
-            Arc::clone(&pool.context.driver).dispose(move || drop(owners));
-        }
-    }
-
-    fn is_in_use(&self, locked: &ShardState) -> bool {
-        self.live() > 0 || locked.empty_blocks > 0
-    }
-
-    pub(super) fn keep_alive_while_in_use(&self, pool: &Arc<PoolCore>) {
-        let mut state = self.lock();
-        state.retire();
-        state.keep_alive = self.is_in_use(&state).then(|| Arc::clone(pool));
     }
 }

@@ -27,12 +27,12 @@ impl Shard {
 
     fn take_guarded(&self, bytes: u64) -> Result<Placed> {
         let Some(checker) = &self.inspector.checker else {
-            return self.take_or_miss(self.state.lock(), bytes);
+            return self.take_or_miss(self.lock(), bytes);
         };
         let (pool, padded) = (self.pool(), checker.padded(bytes));
         checker.prepare()?;
         pool.sweep(Sweep::Surplus)?;
-        let placed = self.take_or_miss(self.state.lock(), padded).map_err(|mut error| {
+        let placed = self.take_or_miss(self.lock(), padded).map_err(|mut error| {
             if let Error::OutOfMemory(report) = &mut error {
                 report.asked = bytes;
             }

@@ -62,7 +62,7 @@ impl Shard {
 
     #[inline(never)]
     fn free_young_slowly(&self, start: u64, count: u64) -> bool {
-        if self.live() == 0 || self.timeline.driver.generation.is_parent() {
+        if !self.may_have_blocks() || self.timeline.driver.generation.is_parent() {
             return false;
         }
         let block = self.mature_in(&mut self.state.lock_as_user(), start);
@@ -99,7 +99,7 @@ impl PoolCore {
             .shards
             .iter()
             .map(|shard| &**shard)
-            .filter(|shard| shard.live() > 0)
+            .filter(|shard| shard.may_have_blocks())
             .partition(|shard| shard.thread.load(Relaxed) == this_thread);
         own.extend(others);
         own.into_iter()
