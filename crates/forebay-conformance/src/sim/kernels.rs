@@ -28,6 +28,42 @@ const LOG_WORDS: usize = 4 + 4 * 8;
 type Arrays = Vec<(u64, u64, bool)>;
 type Body = Box<dyn FnOnce(&mut [Vec<u32>]) + Send>;
 
+/// A test's own kernel, for [`Sim::define_kernel`]. Both functions get the launch's arguments as integers.
+#[derive(Clone, Copy)]
+pub struct SimKernel {
+    /// Its name in every module.
+    pub name: &'static str,
+    /// The size of each parameter, which is at most 8.
+    pub parameter_bytes: &'static [u32],
+    /// The address and 32-bit words of each array that it uses, and whether it writes them.
+    pub arrays: fn(&[u64]) -> Arrays,
+    /// What it does to those arrays.
+    pub body: fn(&[u64], &mut [Vec<u32>]),
+}
+
+impl SimKernel {
+    /// Appends a code and three values to the words of an error log, as `fb_report` does.
+    pub fn report(log: &mut [u32], entry: [u32; 4]) {
+        let start = 4 + 4 * log[0] as usize;
+        log[0] += 1;
+        if log[0] <= log[2] {
+            log[start..start + 4].copy_from_slice(&entry);
+        }
+    }
+
+    fn simulate(self, values: &[&[u64]]) -> (Arrays, Body) {
+        let values = Vec::from_iter(values.iter().map(|value| value[0]));
+        ((self.arrays)(&values), Box::new(move |arrays| (self.body)(&values, arrays)))
+    }
+}
+
+impl Sim {
+    /// Adds a kernel to every module, in place of any of the suite's with that name.
+    pub fn define_kernel(&self, kernel: SimKernel) {
+        self.state.lock().own_kernels.push(kernel);
+    }
+}
+
 fn simulate(name: &str, module: u64, shape: LaunchShape, values: &[&[u64]]) -> (Arrays, Body) {
     let value = |index: usize| values[index][0];
     match name {
@@ -46,11 +82,7 @@ fn simulate(name: &str, module: u64, shape: LaunchShape, values: &[&[u64]]) -> (
             let body = |arrays: &mut [Vec<u32>]| {
                 let [x, log] = arrays else { unreachable!() };
                 for (i, &odd) in (0..).zip(&*x).filter(|(_, x)| *x % 2 == 1) {
-                    let entry = 4 + 4 * log[0].min(log[2]) as usize;
-                    log[0] += 1;
-                    if log[0] <= log[2] {
-                        log[entry..entry + 4].copy_from_slice(&[7, i, odd, 9]);
-                    }
+                    SimKernel::report(log, [7, i, odd, 9]);
                 }
             };
             // Appends are atomic, so they do not race with each other.
@@ -92,8 +124,10 @@ unsafe impl Kernels for Sim {
     }
 
     unsafe fn kernel(&self, module: ModuleHandle, name: &str) -> Result<Option<(KernelHandle, KernelInfo)>> {
+        let own = self.state.lock().own_kernels.clone();
+        let all = KERNELS.into_iter().chain(own.iter().map(|kernel| (kernel.name, kernel.parameter_bytes)));
         let found =
-            (0..).zip(KERNELS).find(|(_, kernel)| kernel.0 == name).map(|(index, (_, parameters))| {
+            (0..).zip(all).filter(|(_, kernel)| kernel.0 == name).last().map(|(index, (_, parameters))| {
                 let info = KernelInfo {
                     registers: 16,
                     local_bytes: 0,
@@ -129,8 +163,14 @@ unsafe impl Kernels for Sim {
         parameters: &Parameters,
     ) -> Result<()> {
         let (module, index) = (kernel.0 - kernel.0 % MODULE_BYTES, (kernel.0 % MODULE_BYTES) as usize);
-        let (name, _) = KERNELS.get(index).ok_or_else(|| Error::failed("launch", "no such kernel"))?;
-        let (arrays, body) = simulate(name, module, *shape, &Vec::from_iter(parameters.values()));
+        let values = Vec::from_iter(parameters.values());
+        let (arrays, body) = match KERNELS.get(index) {
+            Some((name, _)) => simulate(name, module, *shape, &values),
+            None => {
+                let own = self.state.lock().own_kernels.get(index - KERNELS.len()).copied();
+                own.ok_or_else(|| Error::failed("launch", "no such kernel"))?.simulate(&values)
+            }
+        };
         let code = (Address(module + TABLE_BYTES), 1, false);
         let accesses =
             arrays.iter().map(|&(start, words, writes)| (Address(start), 4 * words, writes)).chain([code]);

@@ -18,6 +18,7 @@ use forebay_hal::{Error, ErrorKind, NativeStream, Properties, Result, StreamHand
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::clock::{Clock, Moment};
+pub use self::kernels::SimKernel;
 use self::memory::{Breach, Memory};
 use self::streams::{Step, Streams};
 
@@ -62,6 +63,7 @@ struct State {
     ignores_waits: bool,
     violations: Vec<Breach>,
     after_graphs: Vec<forebay_hal::Callback>,
+    own_kernels: Vec<SimKernel>,
 }
 
 #[derive(Clone)]

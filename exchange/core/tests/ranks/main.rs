@@ -5,6 +5,7 @@
 
 mod bad_input;
 mod layouts;
+mod manual;
 mod overlap;
 mod results;
 mod simulated;
@@ -73,6 +74,7 @@ const CASES: &[Case] = cases![
     overlap::a_thread_finishes_without_further_calls,
     overlap::ranks_may_finish_plans_in_different_orders,
     overlap::a_forgotten_exchange_is_harmless,
+    manual::each_way_of_running_transposes_the_pencils,
     simulated::no_route_races_on_the_device,
     simulated::any_failed_driver_call_fails_alike_everywhere,
 ];
