@@ -3,7 +3,8 @@
 use std::ffi::c_void;
 
 use cl3::error_codes::{
-    CL_INVALID_BUFFER_SIZE, CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, error_text,
+    CL_INVALID_BUFFER_SIZE, CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES,
+    error_text,
 };
 use cl3::event::{CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS};
 
@@ -29,6 +30,8 @@ impl<T> Called<T> for Result<T, i32> {
                 CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_HOST_MEMORY | CL_INVALID_BUFFER_SIZE => {
                     Error::out_of_memory(call, message)
                 }
+                // From other calls, it is also how some drivers tell of a kernel's fault.
+                CL_OUT_OF_RESOURCES if call == "clCreateBuffer" => Error::out_of_memory(call, message),
                 _ => Error::failed(call, message),
             }
         })
@@ -73,7 +76,7 @@ impl Event {
     }
 
     /// A command that ended abnormally leaves its context in no defined state.
-    pub(super) fn is_complete(&self) -> Result<bool> {
+    fn has_ended(&self) -> Result<bool> {
         match cl3::event::get_event_info(self.0.raw, CL_EVENT_COMMAND_EXECUTION_STATUS)
             .of("clGetEventInfo")?
             .to_int()
@@ -85,9 +88,14 @@ impl Event {
         }
     }
 
+    /// A status alone is no synchronisation point: only a wait shows the command's writes to other queues.
+    pub(super) fn is_complete(&self) -> Result<bool> {
+        if self.has_ended()? { self.wait().map(|()| true) } else { Ok(false) }
+    }
+
     pub(super) fn wait(&self) -> Result<()> {
         cl3::event::wait_for_events(&[self.0.raw])
             .of("clWaitForEvents")
-            .or_else(|error| self.is_complete().and(Err(error)))
+            .or_else(|error| self.has_ended().and(Err(error)))
     }
 }

@@ -11,25 +11,25 @@ mod program;
 mod queue;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 
 use self::api::{Called, Event, Object};
 use self::builtin::Builtin;
-use self::device::DeviceId;
+use self::device::{CHUNK_ALIGNMENT, DeviceId};
 use self::memory::{Base, Chunks, Place, Storage};
 use self::operation::Operation;
 use self::parts::Parts;
 use self::queue::Queue;
+use crate::backend::no_managed_memory;
 use crate::budget::Budget;
 use crate::{
-    Address, Advice, Backend, Callback, Coherence, Error, EventHandle, Family, Kernels, Location, MemoryInfo,
-    MemoryKind,
+    Address, Backend, Callback, Coherence, Error, EventHandle, Family, Kernels, MemoryInfo, MemoryKind,
 };
-use crate::{NativeStream, Paging, Pattern, Piece, Priority, Properties, Result, ShapedCopy, StreamHandle};
+use crate::{NativeStream, Pattern, Piece, Priority, Properties, Result, ShapedCopy, StreamHandle};
 
 /// The family whose devices are `opencl:0`, `opencl:1` and so on, across all platforms.
 pub const FAMILY: Family = Family {
@@ -48,7 +48,7 @@ struct OpenCl {
     /// They are dropped before their buffers.
     parts: Parts,
     chunks: Chunks,
-    builtin: OnceLock<Result<Builtin>>,
+    builtin: Mutex<Builtin>,
     /// A stream's handle is its `cl_command_queue`. Each has a count of its creation and its adoptions.
     queues: RwLock<HashMap<StreamHandle, (Arc<Queue>, usize)>>,
     /// The ends of destroyed streams.
@@ -63,7 +63,9 @@ impl OpenCl {
         let id = *device::find_all()?
             .get(index)
             .ok_or_else(|| Error::failed("clGetDeviceIDs", "no such device"))?;
-        let made = cl3::context::create_context(&[id.0], std::ptr::null(), None, std::ptr::null_mut());
+        let platform = id.info(cl3::device::CL_DEVICE_PLATFORM)?.to_ptr();
+        let options = [cl3::context::CL_CONTEXT_PLATFORM, platform, 0];
+        let made = cl3::context::create_context(&[id.0], options.as_ptr(), None, std::ptr::null_mut());
         // SAFETY: it is a new reference to a context.
         let context =
             Arc::new(unsafe { Object::new("clCreateContext", made, cl3::context::release_context) }?);
@@ -75,7 +77,7 @@ impl OpenCl {
                 .max(1),
             parts: Parts::default(),
             chunks: Chunks::default(),
-            builtin: OnceLock::new(),
+            builtin: Mutex::default(),
             queues: RwLock::default(),
             orphans: Mutex::default(),
             idle: Queue::create(&context, id)?,
@@ -130,10 +132,6 @@ unsafe fn event<'a>(handle: EventHandle) -> &'a Event {
     unsafe { &*(handle.0 as *const Event) }
 }
 
-fn no_managed_memory() -> Result<()> {
-    Err(Error::unsupported("managed memory", "OpenCL devices have none"))
-}
-
 // SAFETY: each queue runs in order, the host's steps in it hold it back, and new chunks are filled.
 unsafe impl Backend for OpenCl {
     fn properties(&self) -> &Properties {
@@ -155,13 +153,17 @@ unsafe impl Backend for OpenCl {
     fn allocate(&self, kind: MemoryKind, _coherence: Option<Coherence>, bytes: u64) -> Result<Address> {
         match kind {
             MemoryKind::Device => self.allocate_on_device(bytes),
-            MemoryKind::Managed => no_managed_memory().map(|()| Address(0)),
+            MemoryKind::Managed => no_managed_memory(),
             MemoryKind::Pinned | MemoryKind::Pageable => self.chunks.pin(&self.context, &self.idle, bytes),
         }
     }
 
     fn largest_chunk(&self) -> u64 {
-        self.id.info(cl3::device::CL_DEVICE_MAX_MEM_ALLOC_SIZE).map_or(u64::MAX, |bytes| bytes.to_ulong())
+        let most = self.id.info(cl3::device::CL_DEVICE_MAX_MEM_ALLOC_SIZE);
+        // Pinned and shared ones are padded.
+        most.map_or(u64::MAX, |bytes| {
+            (bytes.to_ulong() / CHUNK_ALIGNMENT).saturating_sub(1) * CHUNK_ALIGNMENT
+        })
     }
 
     unsafe fn free(&self, kind: MemoryKind, chunk: Address, bytes: u64) -> Result<()> {
@@ -188,24 +190,6 @@ unsafe impl Backend for OpenCl {
 
     unsafe fn unregister(&self, _start: Address, _bytes: u64) -> Result<()> {
         Ok(())
-    }
-
-    unsafe fn advise(&self, _start: Address, _bytes: u64, _advice: Advice, _set: bool) -> Result<()> {
-        no_managed_memory()
-    }
-
-    unsafe fn prefetch(
-        &self,
-        _stream: StreamHandle,
-        _start: Address,
-        _bytes: u64,
-        _to: Location,
-    ) -> Result<()> {
-        no_managed_memory()
-    }
-
-    fn paging(&self) -> Option<&dyn Paging> {
-        None
     }
 
     fn kernels(&self) -> Option<&dyn Kernels> {

@@ -25,12 +25,15 @@ struct Module {
 
 struct UserKernel {
     kernel: Kernel,
+    /// The same, for launches that reach memory without an argument. A kernel keeps its list of that memory beyond
+    /// the memory's life, and many drivers refuse an empty list.
+    indirect_kernel: Kernel,
     parameters: usize,
     info: KernelInfo,
 }
 
 impl OpenCl {
-    fn describe_kernel(&self, kernel: Kernel) -> Result<UserKernel> {
+    fn describe_kernel(&self, kernel: Kernel, indirect_kernel: Kernel) -> Result<UserKernel> {
         let of_kernel = |what| {
             kernel::get_kernel_work_group_info(kernel.object.raw, self.id.0, what)
                 .of("clGetKernelWorkGroupInfo")
@@ -40,6 +43,11 @@ impl OpenCl {
             self.id.info(device::CL_DEVICE_MAX_WORK_ITEM_SIZES)?.to_vec_size(),
             small(of_kernel(kernel::CL_KERNEL_LOCAL_MEM_SIZE)?.to_ulong()),
         );
+        let fixed_threads = match of_kernel(kernel::CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?.to_vec_size()[..] {
+            [x, y, z] if x > 0 => Some([x, y, z].map(|extent| small(extent as u64))),
+            _ => None,
+        };
+        let most_threads = small(of_kernel(kernel::CL_KERNEL_WORK_GROUP_SIZE)?.to_size() as u64);
         let info = KernelInfo {
             registers: 0,
             local_bytes: small(of_kernel(kernel::CL_KERNEL_PRIVATE_MEM_SIZE)?.to_ulong()),
@@ -47,10 +55,10 @@ impl OpenCl {
             // A driver may put the dynamic part at any alignment up to that of `long16`.
             most_dynamic_shared_bytes: small(self.id.info(device::CL_DEVICE_LOCAL_MEM_SIZE)?.to_ulong())
                 .saturating_sub(static_shared_bytes.next_multiple_of(128)),
-            most_threads: small(of_kernel(kernel::CL_KERNEL_WORK_GROUP_SIZE)?.to_size() as u64),
-            fixed_threads: None,
-            most_block_extents: [0, 1, 2]
-                .map(|axis| extents.get(axis).map_or(1, |&extent| small(extent as u64))),
+            most_threads: fixed_threads.map_or(most_threads, |fixed| fixed.iter().product()),
+            fixed_threads,
+            most_block_extents: fixed_threads
+                .unwrap_or([0, 1, 2].map(|axis| extents.get(axis).map_or(1, |&extent| small(extent as u64)))),
             most_grid_extents: [i32::MAX as u32; 3],
             threads_per_unit: small(self.id.info(device::CL_DEVICE_MAX_WORK_GROUP_SIZE)?.to_size() as u64),
             parameter_bytes: None,
@@ -58,7 +66,7 @@ impl OpenCl {
         let parameters = kernel::get_kernel_info(kernel.object.raw, kernel::CL_KERNEL_NUM_ARGS)
             .of("clGetKernelInfo")?
             .to_uint() as usize;
-        Ok(UserKernel { kernel, parameters, info })
+        Ok(UserKernel { kernel, indirect_kernel, parameters, info })
     }
 
     /// Runs the kernel with which `FB_CONSTANT` tells its size.
@@ -145,8 +153,9 @@ unsafe impl Kernels for OpenCl {
         let Module { program, kernels, .. } = unsafe { module(handle) };
         let mut kernels = kernels.lock();
         if !kernels.contains_key(name) {
-            let Some(kernel) = Kernel::find(program, name)? else { return Ok(None) };
-            kernels.insert(name.to_owned(), Box::new(self.describe_kernel(kernel)?));
+            let found = Kernel::find(program, name)?.zip(Kernel::find(program, name)?);
+            let Some((kernel, indirect_kernel)) = found else { return Ok(None) };
+            kernels.insert(name.to_owned(), Box::new(self.describe_kernel(kernel, indirect_kernel)?));
         }
         Ok(Some((KernelHandle(&raw const *kernels[name] as u64), kernels[name].info.clone())))
     }
@@ -177,7 +186,7 @@ unsafe impl Kernels for OpenCl {
     ) -> Result<()> {
         // SAFETY: the caller vouches for the kernel, its arguments and their memory.
         self.on(stream, |operation| unsafe {
-            let UserKernel { kernel, parameters: wanted, .. } = user_kernel(kernel);
+            let UserKernel { kernel, indirect_kernel, parameters: wanted, .. } = user_kernel(kernel);
             let unpassed = |passing| {
                 parameters.unpassed().iter().copied().filter(move |memory| memory.passing == passing)
             };
@@ -222,6 +231,7 @@ unsafe impl Kernels for OpenCl {
                 indirect.push(place.pointer());
             }
             arguments.extend((*wanted > given).then_some(Argument::Local(shape.shared_bytes)));
+            let kernel = if indirect.is_empty() { kernel } else { indirect_kernel };
             kernel.launch(operation.queue, shape, &arguments, &indirect)?;
             to_copy_back.into_iter().try_for_each(|(far, near, bytes)| operation.copy(far, near, bytes))
         })

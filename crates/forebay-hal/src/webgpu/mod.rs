@@ -39,15 +39,13 @@ use self::operation::Operation;
 use self::queue::Queue;
 use self::scratch::Scratch;
 use self::stream::{Point, Step, Stream};
+use crate::backend::no_managed_memory;
 use crate::budget::Budget;
-use crate::chunk_table::{ChunkTable, make_up_address};
+use crate::chunk_table::ChunkTable;
 use crate::{
-    Address, Advice, Backend, Callback, Coherence, Error, EventHandle, Family, Kernels, Location, MemoryInfo,
-    MemoryKind,
+    Address, Backend, Callback, Coherence, Error, EventHandle, Family, Kernels, MemoryInfo, MemoryKind,
 };
-use crate::{
-    NativeStream, Paging, Pattern, Piece, Priority, Properties, Result, ShapedCopy, StreamHandle, cpu,
-};
+use crate::{NativeStream, Pattern, Piece, Priority, Properties, Result, ShapedCopy, StreamHandle, cpu};
 
 /// The family whose devices are `metal:0`, `metal:1` and so on.
 pub const METAL: Family = Family {
@@ -157,7 +155,7 @@ impl WebGpu {
             None => _ = self.queue.push([Command::Clear { to: whole.clone(), bytes: whole.storage.bytes }]),
         }
         if kind != Kind::Pinned {
-            return Ok(self.chunks.insert(make_up_address(bytes), bytes, whole));
+            return Ok(self.chunks.insert(Address::make_up(bytes), bytes, whole));
         }
         let start = whole.plus(whole.mapped().0.wrapping_neg() % CHUNK_ALIGNMENT);
         Ok(self.chunks.insert(start.mapped(), bytes, start))
@@ -176,10 +174,6 @@ impl Drop for WebGpu {
 unsafe fn event<'a>(handle: EventHandle) -> &'a Event {
     // SAFETY: `record_event` made the handle from a box that only `destroy_event` frees.
     unsafe { &*(handle.0 as *const Event) }
-}
-
-fn no_managed_memory<T>() -> Result<T> {
-    Err(Error::unsupported("managed memory", "wgpu has none"))
 }
 
 // SAFETY: commands run in the order in which they reach the queue, with barriers. A stream holds its commands back
@@ -235,24 +229,6 @@ unsafe impl Backend for WebGpu {
 
     unsafe fn unregister(&self, _start: Address, _bytes: u64) -> Result<()> {
         Ok(())
-    }
-
-    unsafe fn advise(&self, _start: Address, _bytes: u64, _advice: Advice, _set: bool) -> Result<()> {
-        no_managed_memory()
-    }
-
-    unsafe fn prefetch(
-        &self,
-        _stream: StreamHandle,
-        _start: Address,
-        _bytes: u64,
-        _to: Location,
-    ) -> Result<()> {
-        no_managed_memory()
-    }
-
-    fn paging(&self) -> Option<&dyn Paging> {
-        None
     }
 
     fn kernels(&self) -> Option<&dyn Kernels> {
