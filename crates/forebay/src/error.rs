@@ -10,7 +10,7 @@ use crate::Barrier;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. A call that is refused for its arguments has changed nothing.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each message shows what its fields mean")]
 pub enum Error {
@@ -93,6 +93,13 @@ pub enum Error {
 
     #[error("cannot {operation} on {device}: {cause}")]
     Driver { operation: Box<str>, device: Box<str>, cause: Box<forebay_hal::Error> },
+}
+
+/// It is the message, since this is what `unwrap` and a failing `main` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 impl Error {

@@ -40,7 +40,8 @@ pub(crate) struct Cuda {
 static CUDA: LazyLock<Result<Cuda>> = LazyLock::new(|| {
     // SAFETY: a library of this name is the driver. Its initialisers have no conditions, and it stays for good.
     unsafe {
-        let library = Library::new(LIBRARY).map_err(|error| load_error("load the NVIDIA driver", error))?;
+        let library =
+            Library::new(LIBRARY).map_err(|error| load_error("cannot load the NVIDIA driver", error))?;
         let (shared, own) = (SharedCalls::load(&library)?, CudaCalls::load(&library)?);
         Ok(Cuda { shared, own, nvrtc: Mutex::default(), process: std::process::id(), library })
     }

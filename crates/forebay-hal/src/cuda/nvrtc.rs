@@ -101,7 +101,7 @@ impl Nvrtc {
         // SAFETY: files of these names are NVRTC's, whose initialisers have no conditions.
         unsafe {
             let library =
-                Library::new(OsString::from(path)).map_err(|error| load_error("load NVRTC", error))?;
+                Library::new(OsString::from(path)).map_err(|error| load_error("cannot load NVRTC", error))?;
             // NVRTC opens its built-ins by bare name, which finds them only if they are already loaded.
             let beside = entries(path.parent().unwrap_or(path), "libnvrtc-builtins.so.");
             let _builtins =

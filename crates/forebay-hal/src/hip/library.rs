@@ -39,7 +39,9 @@ pub(super) unsafe fn open(name: &str, majors: &[u32]) -> Result<(Library, u32)> 
             // SAFETY: the caller's promise.
             match unsafe { Library::new(path.as_os_str()) } {
                 Ok(library) => return Ok((library, *major)),
-                Err(error) if path != **file && path.exists() => return Err(load_error("load ROCm", error)),
+                Err(error) if path != **file && path.exists() => {
+                    return Err(load_error("cannot load ROCm", error));
+                }
                 Err(_) => {}
             }
         }
