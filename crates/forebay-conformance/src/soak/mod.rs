@@ -137,6 +137,7 @@ fn repeat(
     let samples = parking_lot::Mutex::new(Samples::new(device, time));
     let shared = Arc::new((round, Tally::default(), AtomicU64::new(0), samples));
     let ((ended, endings), began) = (channel(), Instant::now());
+    let mut threads = Vec::new();
     for _ in 0..at_once {
         let (shared, ended) = (Arc::clone(&shared), ended.clone());
         let rounds = move || loop {
@@ -148,7 +149,7 @@ fn repeat(
                 return anyhow::Ok(());
             }
         };
-        std::thread::Builder::new().spawn(move || _ = ended.send(rounds()))?;
+        threads.push(std::thread::Builder::new().spawn(move || _ = ended.send(rounds()))?);
     }
     drop(ended);
     let ((_, tally, programs, samples), mut running, mut seen) = (&*shared, at_once, 0);
@@ -165,6 +166,7 @@ fn repeat(
             }
         }
     }
+    threads.into_iter().for_each(|ended| _ = ended.join());
     Ok(Soak {
         programs: programs.load(Relaxed),
         operations: tally.operations.load(Relaxed),
