@@ -47,17 +47,19 @@ impl Shard {
         let freed = unsafe {
             self.state.with_bias(
                 #[inline(always)]
-                |state| {
-                    let Some((placed, bytes)) = state.young.remove(&mut state.heap, start) else {
-                        return false;
-                    };
-                    state.heap.free(placed.id, bytes.into(), count);
-                    self.count_free(state, bytes.into());
-                    true
-                },
+                |state| self.free_young_in(state, start, count),
             )
         };
         freed.unwrap_or_else(|| self.free_young_slowly(start, count))
+    }
+
+    /// Nobody watches the pool, and it has a handle.
+    #[inline(always)]
+    fn free_young_in(&self, state: &mut ShardState, start: u64, count: u64) -> bool {
+        let Some((placed, bytes)) = state.young.remove(&mut state.heap, start) else { return false };
+        state.heap.free(placed.id, bytes.into(), count);
+        self.count_free(state, bytes.into());
+        true
     }
 
     #[inline(never)]
@@ -65,7 +67,12 @@ impl Shard {
         if !self.may_have_blocks() || self.timeline.driver.generation.is_parent() {
             return false;
         }
-        let block = self.mature_in(&mut self.state.lock_as_user(), start);
+        let mut state = self.state.lock_as_user();
+        if !state.is_bias_withheld() && state.keep_alive.is_none() {
+            return self.free_young_in(&mut state, start, count);
+        }
+        let block = self.mature_in(&mut state, start);
+        drop(state);
         block.inspect(|block| block.usage.correct(false, count)).is_some()
     }
 
