@@ -33,7 +33,7 @@ pub unsafe fn copy_batch(stream: &Stream, pieces: &[Piece]) -> Result<()> {
         // SAFETY: the caller's promise, and both ends hold the rest of the run.
         unsafe {
             batch.add(to.destination(), from.source())?;
-            batch.add_like(run[0], &run[1..]);
+            batch.add_like_last(&run[1..]);
         }
     }
     stream.copy_batch(batch)

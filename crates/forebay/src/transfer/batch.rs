@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use forebay_hal::cpu::{self, Stores};
 use forebay_hal::{Piece, ShapedCopy};
+use smallvec::SmallVec;
 
 use super::place::Place;
 use super::route::{Route, direction};
-use super::wave::{Wave, is_long, stage_bytes};
+use super::wave::{Wave, bytes_if_entries, is_long, stage_bytes};
 use super::{Destination, Source, require_same_len};
 use crate::monitor::Label;
 use crate::{Address, Error, Pod, Result, Stream};
@@ -92,20 +93,12 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    /// Adds `later` as copies between the same two ends as `last`, the piece that [`add`](Self::add) was just given.
-    /// Their addresses may differ from the back end's by one offset at each end.
+    /// Adds copies between the same two ends as the last piece that [`add`](Self::add) added.
     ///
     /// # Safety
-    /// They lie in the same two buffers or in host memory, as `last` does, and could all be borrowed as it was.
-    pub(crate) unsafe fn add_like(&mut self, last: Piece, later: &[Piece]) {
-        let added = *self.pieces.last().expect("a piece has been added");
-        let shift =
-            |at: Address, old: Address, new: Address| Address(at.0.wrapping_add(new.0.wrapping_sub(old.0)));
-        self.pieces.extend(later.iter().map(|piece| Piece {
-            to: shift(piece.to, last.to, added.to),
-            from: shift(piece.from, last.from, added.from),
-            bytes: piece.bytes,
-        }));
+    /// They lie in the same two buffers or in host memory, as that does, and could all be borrowed as it was.
+    pub(crate) unsafe fn add_like_last(&mut self, pieces: &[Piece]) {
+        self.pieces.extend_from_slice(pieces);
     }
 
     /// Adds many copies between the same two ends, at less cost than [`add`](Self::add) for each.
@@ -172,7 +165,7 @@ impl Stream {
         let (mut routed, mut uses, mut on_host, mut total) = (Vec::new(), Vec::new(), Vec::new(), 0);
         let routes = batch.groups.iter().map(|group| self.route(&group.to, &group.from));
         let routes = routes.collect::<Result<Vec<_>>>()?;
-        let (mut label, mut host_bytes) = (None::<Label<'_>>, 0);
+        let (mut label, mut host_bytes, mut entries) = (None::<Label<'_>>, 0, SmallVec::<[_; 1]>::new());
         let ends = batch.groups.iter().skip(1).map(|group| group.first_piece).chain([batch.pieces.len()]);
         for ((group, end), &route) in batch.groups.iter().zip(ends).zip(&routes) {
             let pieces = &batch.pieces[group.first_piece..end];
@@ -190,6 +183,14 @@ impl Stream {
                 Route::OnHost => self.wait_on_host(&[&to, &from])?,
                 Route::BetweenDevices => {}
             }
+            let pieces = match (route == Route::OnDevice).then(|| bytes_if_entries(pieces)).flatten() {
+                Some(all) => {
+                    entries.push(pieces);
+                    (bytes, total) = (all, total + size_of_val(pieces) as u64);
+                    &[]
+                }
+                None => pieces,
+            };
             for piece in pieces {
                 if is_long(piece, route) {
                     // SAFETY: adding checked the piece against borrows that are disjoint from all others.
@@ -227,6 +228,7 @@ impl Stream {
         let mut wave = Wave::new(self, total, has_data);
         // SAFETY: as above; the device's ends are ordered, and the host has waited for the others.
         unsafe {
+            entries.into_iter().try_for_each(|pieces| wave.add_entries(pieces))?;
             for (route, mut pieces) in routed {
                 // A constant route lets the commonest loop shrink to a few instructions.
                 match route {

@@ -46,6 +46,14 @@ pub(super) fn is_long(piece: &Piece, route: Route) -> bool {
         || piece.bytes > if route == Route::OnDevice { LONGEST_ON_DEVICE } else { LONGEST_WITH_HOST }
 }
 
+/// The bytes of these pieces on the device, if each is short enough to be a table's entry as it is.
+pub(super) fn bytes_if_entries(pieces: &[Piece]) -> Option<u64> {
+    const _: () = assert!(Piece::MOST_BYTES.is_power_of_two());
+    let (sum, bits) =
+        pieces.iter().fold((0, 0), |(sum, bits), piece| (sum + piece.bytes, bits | (piece.bytes - 1)));
+    (bits < Piece::MOST_BYTES).then_some(sum)
+}
+
 impl<'a> Wave<'a> {
     /// For pieces whose [`stage_bytes`] add up to `total`. If it `has_data`, some have a pageable end.
     pub(super) fn new(stream: &'a Stream, total: u64, has_data: bool) -> Self {
@@ -92,6 +100,28 @@ impl<'a> Wave<'a> {
                 from: piece.from + entry.bytes,
                 bytes: piece.bytes - entry.bytes,
             };
+        }
+    }
+
+    /// # Safety
+    /// As [`add`](Self::add) on the device, for pieces that [`bytes_if_entries`] accepts.
+    pub(super) unsafe fn add_entries(&mut self, mut pieces: &[Piece]) -> Result<()> {
+        loop {
+            let room = ((self.table.start.0 - self.data_end.0) / ENTRY_BYTES) as usize;
+            let (now, later) = pieces.split_at(room.min(pieces.len()));
+            if !now.is_empty() {
+                self.table.start.0 -= size_of_val(now) as u64;
+                // SAFETY: the stage is the host's until the kernel is queued, and has room for the entries.
+                unsafe {
+                    (self.table.start.0 as *mut Piece).copy_from_nonoverlapping(now.as_ptr(), now.len())
+                };
+            }
+            if later.is_empty() {
+                return Ok(());
+            }
+            pieces = later;
+            // SAFETY: the promise of each earlier call.
+            unsafe { self.start_next() }?;
         }
     }
 
