@@ -4,6 +4,7 @@ mod model;
 mod operations;
 mod worker;
 
+use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{anyhow, ensure};
@@ -63,7 +64,13 @@ impl Program<'_> {
         let pools = [pool(Space::Device)?, pool(Space::Device)?, pool(Space::Pinned)?];
         let arena = self.persist(|| Arena::new(&self.device.stream()?, 4 * self.grain))?;
         let commons = Commons { program: self, tally, pools, arena, mailbox: Mutex::default() };
-        let work = |random| Worker::new(&commons, random)?.run();
+        // A thread that started late on a crowded device could find no room for its streams.
+        let all_started = Barrier::new(self.threads as usize);
+        let work = |random| {
+            let worker = Worker::new(&commons, random);
+            all_started.wait();
+            worker?.run()
+        };
         std::thread::scope(|scope| {
             let others: Vec<_> = (1..self.threads)
                 .map(|_| random.fork())
