@@ -189,3 +189,14 @@ fn oclgrind_runs_every_built_in_kernel() {
     let different = bytes[3..].iter().filter(|&&byte| byte != 5).count() as u64;
     assert_eq!(stream.download(&count).unwrap(), [u64::from(u32::MAX) + different]);
 }
+
+#[test]
+#[ignore = "needs an OpenCL device with room for a buffer of over 2 GiB"]
+fn a_fill_of_over_two_gibibytes_reaches_its_ends_and_no_further() {
+    let stream = open(0, "").stream().unwrap();
+    let len = (1 << 29) + 1000;
+    let (mut buffer, mut wrong) = (stream.alloc_zeroed::<u32>(len).unwrap(), stream.alloc_zeroed(1).unwrap());
+    stream.fill(&mut buffer.slice_mut(1..len - 1).unwrap(), 0x0102_0304).unwrap();
+    stream.count_differences(&mut wrong, &buffer, 0x0102_0304).unwrap();
+    assert_eq!(stream.download(&wrong).unwrap(), [2]);
+}
