@@ -7,7 +7,8 @@ use forebay::Device;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 const MOST_SAMPLES: u32 = 200;
-const FEWEST_SAMPLES: usize = 8;
+/// CUDA keeps the addresses that it is given back, and a few programs do not reach their peak.
+const FEWEST_SAMPLES: usize = 48;
 /// Each with the growth that it is allowed. Stages and the system allocator's arenas come late, and by chance.
 const KINDS: [(&str, u64); 5] = [
     ("resident bytes", 64 << 20),
@@ -91,7 +92,10 @@ mod tests {
 
     #[test]
     fn a_steady_rise_is_growth_and_a_spike_is_not() {
-        let has_grown = |series: &[u64]| judge(("files", 4), series).map(|holding| holding.has_grown);
+        let has_grown = |steps: &[u64]| {
+            let series = Vec::from_iter(steps.iter().flat_map(|&step| [step; FEWEST_SAMPLES / 8]));
+            judge(("files", 4), &series).map(|holding| holding.has_grown)
+        };
         assert_eq!(has_grown(&[0, 2, 4, 6, 8, 10, 12, 14]), Some(true));
         assert_eq!(has_grown(&[0, 9, 9, 9, 9, 50, 50, 9]), Some(false));
         assert_eq!(has_grown(&[0, 100]), None);
