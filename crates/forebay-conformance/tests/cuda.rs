@@ -235,3 +235,18 @@ fn another_threads_waits_and_trims_spoil_no_capture() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs an NVIDIA GPU, and takes all of its memory"]
+fn streams_on_a_full_card_are_refused_until_its_memory_is_idle() {
+    let device = Device::open("cuda:0").unwrap();
+    let (stream, pool) = (device.stream().unwrap(), Pool::new(&device, PoolOptions::default()).unwrap());
+    let many = || (0..2000).map(|_| device.stream()).collect::<Vec<_>>();
+    // The driver then has streams to recycle, which is when its failures crash.
+    drop([(); 64].map(|()| device.stream().unwrap()));
+    let fill = |bytes| Vec::from_iter(std::iter::from_fn(|| pool.alloc::<u8>(&stream, bytes).ok()));
+    let ballast = [1 << 30, LEN].map(fill);
+    assert!(many().iter().all(Result::is_err));
+    drop(ballast);
+    assert!(many().iter().all(Result::is_ok));
+}

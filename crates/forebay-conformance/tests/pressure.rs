@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use forebay::{Device, Error, Pool, PoolOptions, Stream};
-use forebay_conformance::Gate;
+use forebay::{Device, Error, Module, Pool, PoolOptions, Stream};
 use forebay_conformance::sim::{Sim, SimOptions};
+use forebay_conformance::{Gate, kernel_source};
 
 const PAGE: usize = 4096;
 
@@ -24,6 +24,30 @@ fn a_pool_takes_the_idle_memory_of_its_siblings() {
         let _all = stream.alloc::<u8>(64 * PAGE).unwrap();
         assert_eq!((sibling.stats().reserved_bytes, sim.violations()), (0, vec![]));
     }
+}
+
+#[test]
+fn streams_graphs_and_modules_get_the_idle_memory_of_pools() {
+    let (sim, device, [stream, _]) = device_of(64);
+    sim.need_room_for_streams(PAGE as u64);
+    let mut output = stream.alloc::<u8>(PAGE).unwrap();
+    let take_the_rest = || stream.alloc_zeroed::<u8>(63 * PAGE).unwrap();
+
+    let rest = take_the_rest();
+    assert!(device.stream().unwrap_err().to_string().contains("out of memory"));
+    drop(rest);
+    device.stream().unwrap();
+
+    let fills = |main: &Stream| {
+        main.fork()?.fill(&mut output, 1).and_then(|()| main.fill(&mut output, 2))?;
+        drop(take_the_rest());
+        Ok::<_, Error>(())
+    };
+    stream.capture("fills", fills).unwrap();
+
+    drop(take_the_rest());
+    Module::compile(&device, &kernel_source(&device)).unwrap();
+    assert_eq!(sim.violations(), [""; 0]);
 }
 
 #[test]

@@ -52,7 +52,8 @@ impl Stream {
         let driver = &device.context.driver;
         let pool = options.pool.unwrap_or_else(|| device.pool().clone());
         driver.require_same("create a stream", pool.driver())?;
-        let handle = driver.call("create a stream", |backend| backend.create_stream(options.priority))?;
+        let create = || driver.call("create a stream", |backend| backend.create_stream(options.priority));
+        let handle = device.context.making_room(create)?;
         // SAFETY: the stream was just created, and nothing else has it.
         Self::open(device, pool, handle, false).inspect_err(|_| unsafe { destroy(driver, handle) })
     }

@@ -64,14 +64,15 @@ impl Sim {
         self.properties.page_granule.unwrap_or(1)
     }
 
-    fn obtain<T>(
+    /// A call that is refused unless `bytes` are free.
+    pub(super) fn obtain<T>(
         &self,
         name: &'static str,
         bytes: u64,
-        obtain: impl FnOnce(&mut Memory) -> Result<T, Breach>,
+        obtain: impl FnOnce(&mut State) -> Result<T, Breach>,
     ) -> Result<T> {
         let fits = |state: &State| bytes <= self.properties.total_memory - state.memory.held;
-        let obtained = self.call(name, |state| fits(state).then(|| obtain(&mut state.memory)).transpose())?;
+        let obtained = self.call(name, |state| fits(state).then(|| obtain(state)).transpose())?;
         obtained.ok_or_else(|| Error::out_of_memory(name, "out of memory"))
     }
 
@@ -101,7 +102,7 @@ unsafe impl Backend for Sim {
 
     fn allocate(&self, kind: MemoryKind, _: Option<forebay::Coherence>, bytes: u64) -> Result<Address> {
         if kind == MemoryKind::Device {
-            return self.obtain("allocate", bytes, |memory| {
+            return self.obtain("allocate", bytes, |State { memory, .. }| {
                 Ok(Address(memory.allocate(bytes, self.properties.chunk_alignment)))
             });
         }
@@ -163,7 +164,8 @@ unsafe impl Backend for Sim {
     }
 
     fn create_stream(&self, _priority: Priority) -> Result<StreamHandle> {
-        self.call("create_stream", |state| Ok(state.streams.create()))
+        let room = self.state.lock().room_for_a_stream;
+        self.obtain("create_stream", room, |state| Ok(state.streams.create()))
     }
 
     unsafe fn destroy_stream(&self, stream: StreamHandle) -> Result<()> {
@@ -359,7 +361,7 @@ unsafe impl Paging for Sim {
     }
 
     fn create_page(&self, bytes: u64) -> Result<PageHandle> {
-        self.obtain("create_page", bytes, |memory| {
+        self.obtain("create_page", bytes, |State { memory, .. }| {
             require_multiples(self.granule(), &[bytes]).map(|()| PageHandle(memory.create(bytes)))
         })
     }

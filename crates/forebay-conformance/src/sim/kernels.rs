@@ -116,7 +116,9 @@ unsafe impl Kernels for Sim {
     }
 
     unsafe fn load_module(&self, _binary: &[u8]) -> Result<ModuleHandle> {
-        self.call("load_module", |state| Ok(ModuleHandle(state.memory.allocate(MODULE_BYTES, MODULE_BYTES))))
+        self.obtain("load_module", MODULE_BYTES, |state| {
+            Ok(ModuleHandle(state.memory.allocate(MODULE_BYTES, MODULE_BYTES)))
+        })
     }
 
     unsafe fn unload_module(&self, module: ModuleHandle) -> Result<()> {

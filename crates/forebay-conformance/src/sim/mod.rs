@@ -61,6 +61,7 @@ struct State {
     failing_call: Option<usize>,
     last_call_before_fault: Option<usize>,
     ignores_waits: bool,
+    room_for_a_stream: u64,
     violations: Vec<Breach>,
     after_graphs: Vec<forebay_hal::Callback>,
     own_kernels: Vec<SimKernel>,
@@ -101,6 +102,11 @@ impl Sim {
             host_chunks: HostChunks::default(),
             this: this.clone(),
         })
+    }
+
+    /// From now on a new stream is refused unless `bytes` are free.
+    pub fn need_room_for_streams(&self, bytes: u64) {
+        self.state.lock().room_for_a_stream = bytes;
     }
 
     /// Opens it as a Forebay device named `sim`.

@@ -110,6 +110,8 @@ impl Vendor for Cuda {
     const EVENT_FLAGS: c_uint = 0;
     const MOST_SPARE_EVENTS: usize = 256;
     const STREAMS_CARRY_CONTEXT: bool = true;
+    /// Driver 580 can crash while it undoes a creation that ran out of memory.
+    const ROOM_FOR_A_STREAM: u64 = 32 << 20;
     const DESTROYING_STREAMS_WAITS: bool = false;
     const MODULES_BORROW_IMAGES: bool = false;
     const ALLOWS_RINGS_OF_FORKS: bool = true;

@@ -22,7 +22,7 @@ use std::ffi::c_void;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use self::api::{Object, status};
 use self::builtin::Builtin;
@@ -60,6 +60,8 @@ struct Gpu<V: Vendor> {
     images: Mutex<HashMap<Object, Vec<u64>>>,
     mappings: Mutex<pages::Mappings>,
     has_pages_for_rdma: bool,
+    /// Allocations share this lock, and creating a stream owns it, so that the room it has found stays free.
+    room: RwLock<()>,
     context: Context<V>,
 }
 
@@ -81,6 +83,7 @@ impl<V: Vendor> Gpu<V> {
             images: Mutex::default(),
             mappings: Mutex::default(),
             has_pages_for_rdma: api.has_pages_for_rdma(device)?,
+            room: RwLock::default(),
             context,
         })
     }
@@ -148,6 +151,7 @@ unsafe impl<V: Vendor> Backend for Gpu<V> {
     }
 
     fn allocate(&self, kind: MemoryKind, coherence: Option<Coherence>, bytes: u64) -> Result<Address> {
+        let _room = (kind == MemoryKind::Device).then(|| self.room.read());
         // SAFETY: the context is current, and the driver checks the size.
         self.context.run_beside_captures(|api| unsafe {
             match kind {
@@ -278,6 +282,11 @@ unsafe impl<V: Vendor> Backend for Gpu<V> {
     }
 
     fn create_stream(&self, priority: Priority) -> Result<StreamHandle> {
+        let _room = self.room.write();
+        if self.memory_info()?.free < V::ROOM_FOR_A_STREAM {
+            let reason = format!("it needs {} MiB of free memory", V::ROOM_FOR_A_STREAM >> 20);
+            return Err(Error::out_of_memory("a new stream", reason));
+        }
         // SAFETY: the pointers are valid, and the driver clamps the priority.
         self.context.run(|api| unsafe {
             let (mut least, mut greatest) = (0, 0);

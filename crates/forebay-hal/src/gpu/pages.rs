@@ -75,6 +75,7 @@ unsafe impl<V: Vendor> Paging for Gpu<V> {
     fn create_page(&self, bytes: u64) -> Result<PageHandle> {
         let mut properties = page_properties(self.context.device);
         properties.flags[RDMA_CAPABLE] = self.has_pages_for_rdma.into();
+        let _room = self.room.read();
         // SAFETY: the driver checks the size, and the properties outlive the call.
         self.context.run_beside_captures(|api| unsafe {
             output(|page| api.create_page(page, bytes as usize, &properties, 0)).map(PageHandle)

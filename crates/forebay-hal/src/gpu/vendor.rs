@@ -39,6 +39,8 @@ pub(crate) trait Vendor: Callee + Deref<Target = SharedCalls<Self>> + Sized + Sy
     const MOST_SPARE_EVENTS: usize;
     /// Whether a launch on a created stream works whichever context is current.
     const STREAMS_CARRY_CONTEXT: bool;
+    /// The free bytes without which the driver is not asked for a stream.
+    const ROOM_FOR_A_STREAM: u64;
     const DESTROYING_STREAMS_WAITS: bool;
     /// Whether the binary must outlive the module that was loaded from it.
     const MODULES_BORROW_IMAGES: bool;

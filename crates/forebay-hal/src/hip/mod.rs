@@ -111,6 +111,7 @@ impl Vendor for Hip {
     /// Either of two pending records may be the one that completes an event.
     const MOST_SPARE_EVENTS: usize = 0;
     const STREAMS_CARRY_CONTEXT: bool = false;
+    const ROOM_FOR_A_STREAM: u64 = 0;
     const DESTROYING_STREAMS_WAITS: bool = true;
     const MODULES_BORROW_IMAGES: bool = true;
     /// Ending a capture recurses from each fork into those that waited for it, which in a ring overflows the stack.

@@ -284,9 +284,11 @@ impl Stream {
         let Capture { held, mut belongings, may_be_native, .. } =
             ending.0.lock().take().expect("only this call ends it");
         let (held, spare) = (held.into_values().collect(), self.sibling()?);
-        // SAFETY: nothing else has the spare stream, and the graph holds all that its calls name.
-        self.driver().call(OPERATION, |backend| unsafe {
-            belongings.program.prepare(backend, spare.handle, may_be_native)
+        self.device().context.making_room(|| {
+            // SAFETY: nothing else has the spare stream, and the graph holds all that its calls name.
+            self.driver().call(OPERATION, |backend| unsafe {
+                belongings.program.prepare(backend, spare.handle, may_be_native)
+            })
         })?;
         Ok((Graph::new(name, held, belongings), result))
     }

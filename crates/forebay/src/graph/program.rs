@@ -55,7 +55,7 @@ impl Drop for Events<'_> {
 }
 
 impl Program {
-    /// Gets it ready to launch. Call [`destroy`](Self::destroy) even if this fails.
+    /// Gets it ready to launch. If this fails it can be repeated, and still needs [`destroy`](Self::destroy).
     ///
     /// # Safety
     /// `spare` is a live stream that nothing else uses meanwhile, and the calls' arguments are live.
@@ -65,7 +65,7 @@ impl Program {
         spare: StreamHandle,
         may_be_native: bool,
     ) -> Result<()> {
-        for _ in 0..self.steps.iter().map(|step| step.stream).max().unwrap_or(0) {
+        for _ in self.sides.len()..self.steps.iter().map(|step| step.stream).max().unwrap_or(0) {
             self.sides.push(backend.create_stream(Priority::Normal)?);
         }
         let Some(graphs) = backend.graphs().filter(|_| may_be_native) else { return Ok(()) };

@@ -89,9 +89,11 @@ impl Module {
     /// As [`load`](Self::load).
     unsafe fn load_with_log(device: &Device, name: &str, binary: &[u8], log: String) -> Result<Self> {
         let context = Arc::clone(&device.context);
-        // SAFETY: the caller's promise.
-        let handle = context.driver.call_behind_all_work(format_args!("load {name}"), |backend| unsafe {
-            kernels_of(backend)?.load_module(binary)
+        let handle = context.making_room(|| {
+            // SAFETY: the caller's promise.
+            context.driver.call_behind_all_work(format_args!("load {name}"), |backend| unsafe {
+                kernels_of(backend)?.load_module(binary)
+            })
         })?;
         Ok(Self(Arc::new(Loaded { context, handle, name: name.to_owned(), log, lent: Mutex::default() })))
     }

@@ -285,7 +285,7 @@ impl PoolCore {
 }
 
 /// The driver's words if `error` is a want of memory, and otherwise `error`.
-fn refusal_in(error: Error) -> Result<forebay_hal::Error> {
+pub(super) fn refusal_in(error: Error) -> Result<forebay_hal::Error> {
     match error {
         Error::Driver { cause, .. } if cause.kind == ErrorKind::OutOfMemory => Ok(*cause),
         other => Err(other),

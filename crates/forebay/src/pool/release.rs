@@ -5,11 +5,28 @@ use std::sync::atomic::Ordering::Relaxed;
 use forebay_heap::{FreeRuns, Run};
 
 use super::books::Books;
+use super::miss::refusal_in;
 use super::policy::Policy;
 use super::survey::{Depth, Survey, Wait};
 use super::{PoolCore, Shard};
 use crate::Result;
+use crate::context::Context;
+use crate::driver::log_failure;
 use crate::order::{Stamp, Stamps};
+
+impl Context {
+    /// For a call in which the driver takes device memory of its own. If there is none, the pools give
+    /// back what is idle, and it is made again.
+    pub(crate) fn making_room<T>(&self, mut call: impl FnMut() -> Result<T>) -> Result<T> {
+        call().or_else(|error| {
+            refusal_in(error)?;
+            let pools = self.pools();
+            let on_device = pools.iter().filter(|pool| pool.supply.is_the_devices_own());
+            on_device.for_each(|pool| log_failure(pool.trim_to(0).map(drop)));
+            call()
+        })
+    }
+}
 
 impl PoolCore {
     /// Releases until the pool holds at most `keep`, and waits for work if that is what it takes.
