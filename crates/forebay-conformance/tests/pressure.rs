@@ -51,6 +51,15 @@ fn streams_graphs_and_modules_get_the_idle_memory_of_pools() {
 }
 
 #[test]
+fn a_checked_pools_first_block_gets_the_idle_memory_of_its_siblings() {
+    let (sim, device, [stream, _]) = device_of(64);
+    let checked = Pool::new(&device, PoolOptions { check: true, ..PoolOptions::default() }).unwrap();
+    drop(stream.alloc_zeroed::<u8>(64 * PAGE).unwrap());
+    checked.alloc::<u8>(&stream, PAGE).unwrap();
+    assert_eq!(sim.violations(), [""; 0]);
+}
+
+#[test]
 fn a_refusal_by_the_driver_is_reported_in_its_words_and_holds_no_more_memory() {
     let (sim, device, [stream, _]) = device_of(64);
     let sibling = Pool::new(&device, PoolOptions::default()).unwrap();

@@ -30,7 +30,7 @@ impl Shard {
             return self.take_or_miss(self.lock(), bytes);
         };
         let (pool, padded) = (self.pool(), checker.padded(bytes));
-        checker.prepare()?;
+        self.context.making_room(|| checker.prepare())?;
         pool.sweep(Sweep::Surplus)?;
         let placed = self.take_or_miss(self.lock(), padded).map_err(|mut error| {
             if let Error::OutOfMemory(report) = &mut error {
