@@ -59,26 +59,31 @@ fn declare(origin: Option<Origin>) -> Option<Origin> {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let calls = match &*self.0 {
-            Calls::Native(backtrace) => &own_calls(backtrace),
+            Calls::Native(backtrace) => &own_calls(&backtrace.to_string()),
             Calls::Described(calls) => calls,
         };
         calls.iter().try_for_each(|call| write!(f, "\n    {call}"))
     }
 }
 
-fn own_calls(backtrace: &Backtrace) -> Vec<String> {
+fn own_calls(backtrace: &str) -> Vec<String> {
     const MOST_CALLS: usize = 8;
     const MODULES: [&str; 6] = ["forebay::", "forebay_c::", "std::", "core::", "alloc::", "unknown>"];
-    let (text, mut calls) = (backtrace.to_string(), Vec::<String>::new());
+    let mut calls = Vec::<String>::new();
     // A call is a numbered line, and perhaps another with its place in the source.
-    for line in text.lines().map(str::trim_start) {
+    for line in backtrace.lines().map(str::trim_start) {
         match (line.starts_with("at "), calls.last_mut()) {
             (true, Some(call)) => *call += &format!(" {line}"),
             _ => calls.push(line.split_once(": ").map_or(line, |(_, function)| function).to_owned()),
         }
     }
     // With little debugging information a function has no module, and with none it has no place.
-    let sources = [file!().trim_end_matches("inspect/origin.rs"), "forebay-c/src/", " at /rustc/"];
+    let sources = [
+        file!().trim_end_matches("inspect/origin.rs"),
+        "forebay-c/src/",
+        " at /rustc/",
+        "/rustlib/src/rust/",
+    ];
     let is_own = |call: &String| {
         !MODULES.iter().any(|module| call.trim_start_matches('<').starts_with(module))
             && !sources.iter().any(|folder| call.contains(folder))
@@ -99,5 +104,18 @@ impl Demand {
 impl Drop for Demand {
     fn drop(&mut self) {
         DEMANDS.fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::own_calls;
+
+    #[test]
+    fn the_standard_librarys_calls_are_left_out_whether_or_not_its_source_is_installed() {
+        for library in ["/rustc/20ddd017/library", "/opt/rust/lib/rustlib/src/rust/library"] {
+            let backtrace = format!("0: then\n at {library}/core/src/bool.rs:66\n1: step\n at ./main.rs:3");
+            assert_eq!(own_calls(&backtrace), ["step at ./main.rs:3"]);
+        }
     }
 }
