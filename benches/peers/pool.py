@@ -13,7 +13,7 @@ from pathlib import Path
 from common import CUDA, HERE, WORK, ask_forebay, link_forebay, output_of, print_header, print_row
 from targets import judge
 
-WHEELS = ["librmm-cu13==26.10.0", "rapids-logger==0.3.0"]
+WHEELS = ["librmm-cu13==26.12.0", "rapids-logger==0.3.0"]
 PEERS = ["cudaMallocAsync", "RMM pool", "RMM arena", "RMM binning", "PyTorch", "PyTorch expandable"]
 C_STREAMS = ["owned", "adopted"]
 # RMM's pools get this much up front on the synthetic loads, which is their best case.

@@ -107,7 +107,7 @@ fn claim<T: Handled>(handle: *const T, next: impl Fn(u64, u64) -> Option<u64>) -
     let step = |state: u64| next(tag, state & LOW).filter(|_| state & !LOW == tag);
     place
         .state
-        .fetch_update(AcqRel, Acquire, step)
+        .try_update(AcqRel, Acquire, step)
         .map(|_| place)
         .map_err(|_| refusal::<T>("is in use by another call"))
 }

@@ -126,8 +126,8 @@ fn with_arguments(
     let all = unsafe { array(first, count, "the arguments") }?.iter();
     let all =
         all.filter(|argument| argument.kind != FOREBAY_ARGUMENT_INDIRECT || !argument.pointer.is_null());
-    let owners: SmallVec<[_; 12]> = all.clone().map(forebay_argument::owner).collect::<Result<_>>()?;
-    let mut arguments: SmallVec<[_; 12]> =
+    let owners: SmallVec<_, 12> = all.clone().map(forebay_argument::owner).collect::<Result<_>>()?;
+    let mut arguments: SmallVec<_, 12> =
         all.zip(&owners).map(|(argument, owner)| argument.translate(owner)).collect::<Result<_>>()?;
     queue(&mut arguments)
 }

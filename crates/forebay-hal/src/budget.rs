@@ -18,7 +18,7 @@ impl Budget {
 
     pub(crate) fn spend<T>(&self, bytes: u64, obtain: impl FnOnce() -> Result<T>) -> Result<T> {
         let add = |held: u64| held.checked_add(bytes).filter(|&sum| sum <= self.total);
-        self.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).map_err(|held| {
+        self.held.try_update(Ordering::Relaxed, Ordering::Relaxed, add).map_err(|held| {
             Error::out_of_memory("allocate", format!("{held} of the device's {} bytes are held", self.total))
         })?;
         obtain().inspect_err(|_| self.refund(bytes))

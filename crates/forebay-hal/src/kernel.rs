@@ -154,22 +154,16 @@ struct Parameter {
 /// The arguments of one launch.
 #[derive(Clone, Debug)]
 pub struct Parameters {
-    words: SmallVec<[u64; 16]>,
-    list: SmallVec<[Parameter; 12]>,
-    unpassed: SmallVec<[Memory; 1]>,
+    words: SmallVec<u64, 16>,
+    list: SmallVec<Parameter, 12>,
+    unpassed: SmallVec<Memory, 1>,
 }
 
 impl Default for Parameters {
     /// A constant is built in place. Moving the lists' unused room would cost a third of a launch's overhead.
     #[inline(always)]
     fn default() -> Self {
-        const {
-            Self {
-                words: SmallVec::new_const(),
-                list: SmallVec::new_const(),
-                unpassed: SmallVec::new_const(),
-            }
-        }
+        const { Self { words: SmallVec::new(), list: SmallVec::new(), unpassed: SmallVec::new() } }
     }
 }
 

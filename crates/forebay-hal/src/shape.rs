@@ -76,7 +76,7 @@ pub struct ShapedCopy {
     to: Address,
     from: Address,
     unit: Unit,
-    axes: SmallVec<[Axis; 4]>,
+    axes: SmallVec<Axis, 4>,
 }
 
 impl ShapedCopy {
@@ -84,7 +84,7 @@ impl ShapedCopy {
     pub fn new(to: Address, from: Address, unit: Unit, axes: impl IntoIterator<Item = Axis>) -> Self {
         let bytes_of_unit =
             if let Unit::Bytes(len) = unit { Some(Axis { len, to: 1, from: 1 }) } else { None };
-        let mut axes: SmallVec<[Axis; 4]> =
+        let mut axes: SmallVec<Axis, 4> =
             bytes_of_unit.into_iter().chain(axes).filter(|axis| axis.len > 1).collect();
         axes.sort_by_key(|axis| axis.to);
         axes.dedup_by(|outer, inner| {
@@ -196,7 +196,7 @@ impl ShapedCopy {
         is_too_large: L,
         reach: fn(&Axis) -> u64,
     ) -> impl Iterator<Item = ShapedCopy> + use<L> {
-        let mut pending: SmallVec<[ShapedCopy; 2]> = [self.clone()].into_iter().collect();
+        let mut pending: SmallVec<ShapedCopy, 2> = [self.clone()].into_iter().collect();
         std::iter::from_fn(move || {
             let mut part = pending.pop()?;
             while is_too_large(&part) {

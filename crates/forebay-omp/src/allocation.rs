@@ -94,7 +94,7 @@ fn from_pool(source: &Source, record: &Allocator, bytes: usize, alignment: usize
     let charge = (record.pool_size > 0).then_some((allocator, bytes as u64));
     if charge.is_some() {
         let add = |used: u64| used.checked_add(bytes as u64).filter(|&used| used <= record.pool_size);
-        record.pool_used.fetch_update(Relaxed, Relaxed, add).map_err(|used| {
+        record.pool_used.try_update(Relaxed, Relaxed, add).map_err(|used| {
             format!("{bytes} bytes do not fit beside {used} in a pool_size of {}", record.pool_size)
         })?;
     }

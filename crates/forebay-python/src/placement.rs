@@ -6,8 +6,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use smallvec::SmallVec;
 
-pub(crate) type Extents = SmallVec<[usize; 4]>;
-pub(crate) type Strides = SmallVec<[isize; 4]>;
+pub(crate) type Extents = SmallVec<usize, 4>;
+pub(crate) type Strides = SmallVec<isize, 4>;
 
 /// Where the elements of an array lie. Strides are in bytes.
 #[derive(Clone)]
@@ -22,7 +22,7 @@ pub(crate) struct Placement {
 impl Placement {
     /// In C order, at address zero.
     pub(crate) fn packed(shape: &[usize], element_bytes: usize) -> PyResult<Self> {
-        let mut strides = Strides::from_elem(0, shape.len());
+        let mut strides = Strides::from_iter(std::iter::repeat_n(0, shape.len()));
         let place = |inner: isize, (stride, &len): (&mut isize, &usize)| {
             *stride = inner;
             inner.checked_mul(isize::try_from(len.max(1)).ok()?)

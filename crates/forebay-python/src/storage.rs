@@ -57,7 +57,7 @@ impl Storage {
     }
 
     pub(crate) fn read(&self) -> PyResult<RwLockReadGuard<'_, Bytes>> {
-        self.memory.try_read_recursive().ok_or_else(in_use)
+        self.memory.try_read().ok_or_else(in_use)
     }
 
     pub(crate) fn write(&self) -> PyResult<RwLockWriteGuard<'_, Bytes>> {
@@ -92,7 +92,7 @@ impl Storage {
         storages: impl Iterator<Item = &'a Self> + Clone,
         work: impl FnOnce() -> forebay::Result<()>,
     ) -> forebay::Result<()> {
-        let mut awaited = SmallVec::<[_; 2]>::new();
+        let mut awaited = SmallVec::<_, 2>::new();
         for storage in storages.clone().filter(|storage| storage.is_shared_on_device.load(SeqCst)) {
             let device = &storage.queue.opened.device;
             if !awaited.contains(&device) {

@@ -6,7 +6,7 @@ use crate::memory::Use;
 use crate::monitor::Label;
 use crate::{Address, AsView, AsViewMut, NativeStream, Result, Stream};
 
-pub(crate) type UseList<'a> = SmallVec<[Use<'a>; 8]>;
+pub(crate) type UseList<'a> = SmallVec<Use<'a>, 8>;
 
 /// The memory that foreign work touches: `&` for what it reads, `&mut` for what it writes, and
 /// tuples or vectors of those.

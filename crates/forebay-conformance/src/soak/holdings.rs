@@ -54,7 +54,7 @@ impl Samples {
             return Ok(());
         }
         let (mut system, id) =
-            (System::new(), sysinfo::get_current_pid().map_err(|problem| anyhow!(problem))?);
+            (System::new()?, sysinfo::get_current_pid().map_err(|problem| anyhow!(problem))?);
         let wanted = ProcessRefreshKind::nothing().with_memory().with_tasks();
         system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), false, wanted);
         let process = system.process(id).context("the system does not list this process")?;

@@ -11,9 +11,13 @@ use crate::{Address, Error, MemoryInfo, Result};
 
 const HUGE_PAGE: u64 = 2 << 20;
 
+pub(crate) fn system() -> System {
+    System::new().expect("sysinfo knows Linux, macOS and Windows")
+}
+
 /// The machine's memory, or the container's if that is less.
 pub fn system_memory() -> MemoryInfo {
-    let mut system = System::new();
+    let mut system = system();
     system.refresh_memory();
     let container = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
     MemoryInfo { free: system.available_memory().min(container), total: system.total_memory().min(container) }

@@ -7,6 +7,7 @@ mod stores;
 mod team;
 mod transpose;
 
+pub(crate) use mapping::system;
 pub use mapping::{HostChunks, HostPages, prefer_huge_pages, system_memory};
 pub use stores::Stores;
 pub use team::{threads, wake_helpers};

@@ -89,7 +89,7 @@ pub(super) unsafe fn row<D: MadeFrom<S>, S: Copy>(to: Address, from: Address, ax
 /// # Safety
 /// As [`copy`], for a unit that reads an `S` and writes a `D`.
 unsafe fn by_unit<D: MadeFrom<S>, S: Copy>(copy: &ShapedCopy, stores: Stores) {
-    let mut outer: SmallVec<[Axis; 4]> = copy.axes().into();
+    let mut outer: SmallVec<Axis, 4> = copy.axes().into();
     let across = copy.transposed_axis().map(|index| outer.remove(index));
     let inner = if outer.is_empty() { Axis { len: 1, to: 0, from: 0 } } else { outer.remove(0) };
     let mut scratch = Scratch::new();

@@ -72,7 +72,7 @@ fn call_for(helpers: usize) {
         };
         (0..threads() - 1).map_while(spawn).map(|handle| handle.thread().clone()).collect()
     });
-    _ = CALLS.fetch_update(AcqRel, Acquire, |calls| Some((calls | 0xFF).wrapping_add(1) | helpers));
+    _ = CALLS.try_update(AcqRel, Acquire, |calls| Some((calls | 0xFF).wrapping_add(1) | helpers));
     all.iter().take(1).for_each(Thread::unpark);
 }
 

@@ -1,6 +1,6 @@
 //! Graphs, built by capturing streams that nobody else has.
 
-use parking_lot::RwLock;
+use parking_lot::RecursiveRwLock;
 
 use super::api::{self, Object};
 use super::streams::native;
@@ -9,7 +9,7 @@ use super::{Gpu, Vendor};
 use crate::{GraphHandle, Graphs, Result, StreamHandle};
 
 /// A wait for a whole context spoils any capture in it. Waits share this lock, and a capture owns it.
-pub(super) static NO_CAPTURE: RwLock<()> = RwLock::new(());
+pub(super) static NO_CAPTURE: RecursiveRwLock<()> = RecursiveRwLock::new(());
 
 // SAFETY: each method is the driver's call of the same meaning.
 unsafe impl<V: Vendor> Graphs for Gpu<V> {

@@ -145,7 +145,7 @@ unsafe impl<V: Vendor> Backend for Gpu<V> {
     }
 
     fn synchronize_device(&self) -> Result<()> {
-        let _no_capture = graphs::NO_CAPTURE.read_recursive();
+        let _no_capture = graphs::NO_CAPTURE.read();
         // SAFETY: the context is current.
         self.context.run(|api| unsafe { api.synchronize_context() }.check())
     }

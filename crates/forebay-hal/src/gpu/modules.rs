@@ -135,7 +135,7 @@ unsafe impl<V: Vendor> Kernels for Gpu<V> {
         shape: &LaunchShape,
         parameters: &Parameters,
     ) -> Result<()> {
-        let mut values: SmallVec<[*const c_void; 16]> = SmallVec::new();
+        let mut values: SmallVec<*const c_void, 16> = SmallVec::new();
         for value in parameters.values() {
             values.push(value.as_ptr().cast());
         }

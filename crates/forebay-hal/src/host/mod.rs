@@ -29,12 +29,12 @@ pub const FAMILY: Family = Family {
 };
 
 fn describe() -> Properties {
-    let mut system = System::new();
+    let mut system = cpu::system();
     system.refresh_cpu_list(CpuRefreshKind::nothing());
     Properties {
         model: system.cpus().first().map_or("CPU", |cpu| cpu.brand().trim()).to_owned(),
         architecture: std::env::consts::ARCH.to_owned(),
-        driver: System::kernel_long_version(),
+        driver: System::kernel_long_version().unwrap_or_else(|_| std::env::consts::OS.to_owned()),
         compute_units: std::thread::available_parallelism().map_or(1, |threads| threads.get() as u32),
         warp_threads: 1,
         total_memory: cpu::system_memory().total,

@@ -45,7 +45,7 @@ impl Operation<'_> {
         parameters: &Parameters,
     ) -> Result<()> {
         let (entry, arguments) =
-            (&user.kernel.entry, SmallVec::<[Argument<'_>; 12]>::from_iter(parameters.passed()));
+            (&user.kernel.entry, SmallVec::<Argument<'_>, 12>::from_iter(parameters.passed()));
         if parameters.unpassed().iter().any(|memory| memory.passing == Passing::Indirect && memory.bytes > 0)
         {
             return Err(Error::unsupported(

@@ -29,7 +29,7 @@ pub(super) struct Dispatch {
     pub(super) pipeline: wgpu::ComputePipeline,
     pub(super) bindings: wgpu::BindGroup,
     pub(super) blocks: [u32; 3],
-    pub(super) buffers: SmallVec<[Arc<Storage>; 6]>,
+    pub(super) buffers: SmallVec<Arc<Storage>, 6>,
 }
 
 impl Dispatch {
@@ -97,7 +97,7 @@ pub(super) fn encode(commands: &[Command], encoder: &mut wgpu::CommandEncoder) {
     }
     // On Vulkan, completing does not by itself show the device's writes to the host.
     let written = commands.iter().flat_map(Command::may_write);
-    let mut read_by_host: SmallVec<[_; 8]> =
+    let mut read_by_host: SmallVec<_, 8> =
         written.filter(|storage| matches!(storage.kind, Kind::Mapped | Kind::Pinned)).collect();
     read_by_host.sort_unstable_by_key(|storage| Arc::as_ptr(storage));
     read_by_host.dedup_by_key(|storage| Arc::as_ptr(storage));

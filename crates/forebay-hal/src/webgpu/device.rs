@@ -131,9 +131,12 @@ struct InDriver;
 impl InDriver {
     fn enter() -> Result<Self> {
         THREADS_IN_DRIVER.fetch_add(1, Ordering::SeqCst);
-        Some(Self)
-            .filter(|_| !IS_EXITING.load(Ordering::SeqCst))
-            .ok_or_else(|| Error::failed("wgpu", "the process is exiting"))
+        // Dropping it takes the count back.
+        let entered = Self;
+        if IS_EXITING.load(Ordering::SeqCst) {
+            return Err(Error::failed("wgpu", "the process is exiting"));
+        }
+        Ok(entered)
     }
 }
 

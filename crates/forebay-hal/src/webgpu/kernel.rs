@@ -123,7 +123,7 @@ fn layout_entry(binding: &Binding) -> wgpu::BindGroupLayoutEntry {
 impl Pipeline {
     /// `bound` has an item for each binding, and `blocks` are within the device's limit.
     pub(super) fn dispatch(&self, device: &Device, bound: &[Bound], blocks: [u32; 3]) -> Result<Dispatch> {
-        let entries: SmallVec<[_; 8]> = (self.bindings.iter().zip(bound))
+        let entries: SmallVec<_, 8> = (self.bindings.iter().zip(bound))
             .map(|(binding, Bound { place, bytes })| wgpu::BindGroupEntry {
                 binding: binding.index,
                 resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {

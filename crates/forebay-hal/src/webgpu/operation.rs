@@ -67,7 +67,7 @@ impl Operation<'_> {
         let device = &self.gpu.queue.device;
         let pipeline = kernel.pipeline(device, shape, bindings)?;
         let others = bindings.iter().filter(|binding| binding.role != Role::Grid);
-        let others = others.map(|binding| bind(self, binding)).collect::<Result<SmallVec<[Bound; 8]>>>()?;
+        let others = others.map(|binding| bind(self, binding)).collect::<Result<SmallVec<Bound, 8>>>()?;
         let ([x, y, z], [wide, high, deep]) = (shape.blocks, shape.threads);
         let most = device.limits.max_compute_workgroups_per_dimension;
         let grid = bindings.iter().position(|binding| binding.role == Role::Grid);

@@ -217,7 +217,7 @@ impl<F: FnMut(Dict<'_>, Place) -> Result<()>> Machine<F> {
         let (pairs, []) = self.stack[start..].as_chunks() else { return Err(corrupt("a key has no value")) };
         for &[key, value] in pairs {
             if matches!(key, Value::Object(index) if index < self.keys) {
-                match self.items[first_item..].chunks_exact_mut(2).find(|old| old[0] == key) {
+                match self.items[first_item..].as_chunks_mut::<2>().0.iter_mut().find(|old| old[0] == key) {
                     Some(old) => old[1] = value,
                     None => self.items.extend([key, value]),
                 }

@@ -155,7 +155,8 @@ impl Object {
 impl<'a> Dict<'a> {
     #[inline(always)]
     pub(crate) fn get(self, key: &str) -> Option<Value> {
-        self.items.chunks_exact(2).find(|pair| self.values.text(pair[0]) == Some(key)).map(|pair| pair[1])
+        let (pairs, _) = self.items.as_chunks();
+        pairs.iter().find_map(|&[name, value]| (self.values.text(name) == Some(key)).then_some(value))
     }
 
     #[inline(always)]

@@ -12,7 +12,7 @@ pub(super) struct Step {
     /// Zero for the stream that replays, and then the forks in the order of their first steps.
     pub(super) stream: usize,
     /// Earlier steps of other streams that it must follow.
-    pub(super) after: SmallVec<[usize; 2]>,
+    pub(super) after: SmallVec<usize, 2>,
     pub(super) is_awaited: bool,
     pub(super) call: Box<dyn Call>,
 }

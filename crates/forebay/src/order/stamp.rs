@@ -11,7 +11,7 @@ pub(crate) struct Stamp {
 
 /// The latest stamp on each of some timelines.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Stamps(SmallVec<[Stamp; 2]>);
+pub(crate) struct Stamps(SmallVec<Stamp, 2>);
 
 impl Stamps {
     #[inline]

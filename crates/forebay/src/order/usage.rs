@@ -49,7 +49,7 @@ struct Others {
 
 #[derive(Default)]
 struct Entries {
-    list: SmallVec<[Entry; 4]>,
+    list: SmallVec<Entry, 4>,
     eager_uses: u32,
 }
 

@@ -16,7 +16,7 @@ use crate::order::{Reach, Stamp};
 impl PoolCore {
     /// Locking a shard that another thread is using slows that thread, so the gentle round does not.
     pub(super) fn shards_to_survey(&self, own: &Shard, round: Round) -> (Vec<&Shard>, Users) {
-        let (mut shards, mut streams, mut threads) = (Vec::new(), 0, SmallVec::<[usize; 8]>::new());
+        let (mut shards, mut streams, mut threads) = (Vec::new(), 0, SmallVec::<usize, 8>::new());
         for shard in self.shards.iter().map(|shard| &**shard) {
             let (thread, is_own) = (shard.thread.load(Relaxed), std::ptr::eq(shard, own));
             let is_open = is_own || thread != 0 && shard.timeline.is_open();
@@ -58,8 +58,8 @@ impl PoolCore {
         own: &Shard,
         shards: &[&Shard],
         round: Round,
-    ) -> Result<SmallVec<[(u64, Reach); 8]>> {
-        let mut involved: SmallVec<[Stamp; 8]> =
+    ) -> Result<SmallVec<(u64, Reach), 8>> {
+        let mut involved: SmallVec<Stamp, 8> =
             shards.iter().map(|shard| shard.timeline.stamp(u64::MAX)).collect();
         involved.extend(books.spare.iter().flat_map(|spare| spare.stamps.iter()));
         involved.sort_unstable_by_key(|stamp| (stamp.slot, Reverse(stamp.count)));

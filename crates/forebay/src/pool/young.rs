@@ -102,7 +102,7 @@ impl PoolCore {
     /// The shards that have blocks. This thread's come first, because locking another's slows that thread.
     pub(crate) fn shards_in_use(&self) -> impl Iterator<Item = &Shard> {
         let this_thread = thread_number();
-        let (mut own, others): (smallvec::SmallVec<[&Shard; 8]>, _) = self
+        let (mut own, others): (smallvec::SmallVec<&Shard, 8>, _) = self
             .shards
             .iter()
             .map(|shard| &**shard)

@@ -22,7 +22,7 @@ pub(super) struct Entry {
     /// `None` until it has been given one.
     name: Mutex<Option<Arc<str>>>,
     /// The streams whose work at the time of the free may use it.
-    users: Mutex<SmallVec<[Slot; 4]>>,
+    users: Mutex<SmallVec<Slot, 4>>,
 }
 
 enum Holding {

@@ -82,7 +82,7 @@ pub(super) fn find(operation: &'static str, address: Address) -> Result<Option<A
         return Ok(Some(Arc::clone(entry)));
     }
     let around = index.pools.iter().filter(|(extents, _)| extents.holds(address.0));
-    let pools: SmallVec<[_; 1]> = around.filter_map(|(_, pool)| pool.upgrade()).collect();
+    let pools: SmallVec<_, 1> = around.filter_map(|(_, pool)| pool.upgrade()).collect();
     drop(index);
     if pools.is_empty() { Ok(None) } else { find_young(operation, address, &pools).map(Some) }
 }

@@ -52,9 +52,9 @@ unsafe fn copy_box<D: Pod, S: ConvertTo<D>>(
     shape: Shape<'_>,
     width: usize,
 ) -> Result<()> {
-    let extents: SmallVec<[usize; 8]> = shape.extents.iter().copied().chain([width]).collect();
+    let extents: SmallVec<usize, 8> = shape.extents.iter().copied().chain([width]).collect();
     let layout = |strides: &[usize], size: usize| {
-        let strides: SmallVec<[usize; 8]> =
+        let strides: SmallVec<usize, 8> =
             strides.iter().map(|stride| stride.saturating_mul(width)).chain([1]).collect();
         let reach =
             extents.iter().zip(&strides).map(|(len, &stride)| len.saturating_sub(1).saturating_mul(stride));

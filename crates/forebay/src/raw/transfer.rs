@@ -80,7 +80,7 @@ pub unsafe fn fill_foreign(
         return Ok(());
     }
     // The element may lie in the destination.
-    let element = SmallVec::<[u8; 16]>::from_slice(element);
+    let element = SmallVec::<u8, 16>::from(element);
     match End::at(stream, to, bytes, kind)?.elements(to, bytes)? {
         Elements::View(to) => stream.fill_with_bytes(ViewMut::new(to), &element),
         Elements::Host(to) => stream.synchronize().map(|()| {

@@ -102,7 +102,7 @@ pub fn callback(stream: &Stream, callback: impl FnOnce() + Send + 'static) -> Re
 pub unsafe fn replay(stream: &Stream, graph: &mut Graph) -> Result<()> {
     stream.timeline.expose();
     // What is not found has been freed, and the graph has it.
-    let live: SmallVec<[_; 8]> = graph
+    let live: SmallVec<_, 8> = graph
         .held_blocks()
         .filter_map(|(start, keeper, writes)| {
             index::find_known(start, |entry| Arc::ptr_eq(&entry.block().usage.keeper(), keeper))

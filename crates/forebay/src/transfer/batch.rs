@@ -165,7 +165,7 @@ impl Stream {
         let (mut routed, mut uses, mut on_host, mut total) = (Vec::new(), Vec::new(), Vec::new(), 0);
         let routes = batch.groups.iter().map(|group| self.route(&group.to, &group.from));
         let routes = routes.collect::<Result<Vec<_>>>()?;
-        let (mut label, mut host_bytes, mut entries) = (None::<Label<'_>>, 0, SmallVec::<[_; 1]>::new());
+        let (mut label, mut host_bytes, mut entries) = (None::<Label<'_>>, 0, SmallVec::<_, 1>::new());
         let ends = batch.groups.iter().skip(1).map(|group| group.first_piece).chain([batch.pieces.len()]);
         for ((group, end), &route) in batch.groups.iter().zip(ends).zip(&routes) {
             let pieces = &batch.pieces[group.first_piece..end];

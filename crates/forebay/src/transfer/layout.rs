@@ -27,7 +27,7 @@ const OPERATION: &str = "copy a box";
 pub struct Layout {
     offset: usize,
     /// The extent and stride of each axis. Arithmetic on them saturates, which puts the box out of bounds.
-    axes: SmallVec<[(usize, usize); 4]>,
+    axes: SmallVec<(usize, usize), 4>,
 }
 
 impl Layout {
@@ -111,7 +111,7 @@ impl Layout {
 
     /// Each stride must step past all that smaller strides reach. The box is within bounds.
     fn require_distinct_elements(&self) -> Result<()> {
-        let mut axes: SmallVec<[_; 4]> = self.axes.iter().filter(|&&(len, _)| len > 1).collect();
+        let mut axes: SmallVec<_, 4> = self.axes.iter().filter(|&&(len, _)| len > 1).collect();
         axes.sort_unstable_by_key(|&&(_, stride)| stride);
         let reach = axes
             .into_iter()

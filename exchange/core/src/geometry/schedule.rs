@@ -1,5 +1,6 @@
 //! One rank's part in an exchange.
 
+use std::iter::repeat_n;
 use std::ops::Range;
 
 use super::tile::{PerAxis, Tile};
@@ -16,7 +17,7 @@ pub(crate) struct Place {
 impl Place {
     /// That of `part`, in a tile that is stored from `base` on.
     pub(super) fn within(tile: &Tile, base: usize, part: &[Range<usize>]) -> Self {
-        let (mut place, mut stride) = (Self { offset: base, strides: PerAxis::from_elem(0, part.len()) }, 1);
+        let (mut place, mut stride) = (Self { offset: base, strides: repeat_n(0, part.len()).collect() }, 1);
         for &axis in tile.order().iter().rev() {
             place.strides[axis] = stride;
             place.offset += (part[axis].start - tile.ranges()[axis].start) * stride;
@@ -106,12 +107,8 @@ impl Schedule {
             } else {
                 (&sent[receiver], 0)
             };
-            let place = |offset| Place { offset, strides: PerAxis::from_elem(1, 1) };
-            let piece = || Piece {
-                extents: PerAxis::from_elem(from.len(), 1),
-                from: place(from.start),
-                to: place(to),
-            };
+            let place = |offset| Place { offset, strides: [1].into() };
+            let piece = || Piece { extents: [from.len()].into(), from: place(from.start), to: place(to) };
             (!from.is_empty()).then(piece).into_iter().collect()
         }))
     }

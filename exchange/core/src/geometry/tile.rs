@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// The most axes that an array has. A copy takes 15, of which an element's bytes need some.
 pub const MOST_AXES: usize = 12;
 
-pub(crate) type PerAxis<T> = SmallVec<[T; 3]>;
+pub(crate) type PerAxis<T> = SmallVec<T, 3>;
 
 /// A box of the global array that one rank holds, packed in some order of its axes. It may be empty.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -153,7 +153,7 @@ impl Drop for Comm {
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("plain data can be written to a vector")
+    postcard::to_vec(value).expect("plain data can be written to a vector")
 }
 
 pub(super) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
