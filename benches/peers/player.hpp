@@ -69,16 +69,19 @@ struct Timing {
   double first_pass_ms, warm_ns_per_pair;
 };
 
-// Notes the nanoseconds of each allocation, with one reading of the clock.
+// Notes the nanoseconds of each allocation, with one reading of the clock. Each pass overwrites the last, since a
+// growing list would fault in a page every 512 allocations, and the one after a fault is slow.
 template <class Peer>
 struct Timed {
   Peer& peer;
   std::vector<double> times;
+  size_t next = 0;
 
   void* allocate(const Step& step) {
     const auto start = std::chrono::steady_clock::now();
     void* block = peer.allocate(step);
-    times.push_back(std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count());
+    const auto end = std::chrono::steady_clock::now();
+    times[next++ % times.size()] = std::chrono::duration<double, std::nano>(end - start).count();
     return block;
   }
   void free(const Step& step, void* block) { peer.free(step, block); }
@@ -145,11 +148,10 @@ template <class Peer>
         begin_thread();
         if (way == "handed") return time_trace(*new Handing<Peer>{peer}, trace, warmed_up);
         if (way != "timed") return time_trace(peer, trace, warmed_up);
-        Timed<Peer> timed{peer};
+        Timed<Peer> timed{peer, std::vector<double>(trace.steps.size() / 2)};
         time_trace(timed, trace, warmed_up);
-        std::vector last_pass(timed.times.end() - trace.steps.size() / 2, timed.times.end());
-        std::ranges::sort(last_pass);
-        finish("{\"tail_ns\": " + std::to_string(last_pass[last_pass.size() * 999 / 1000]) + "}");
+        std::ranges::sort(timed.times);
+        finish("{\"tail_ns\": " + std::to_string(timed.times[timed.times.size() * 999 / 1000]) + "}");
       } catch (const std::exception& error) {
         // pool.py counts only a want of memory as a result, by this message.
         std::cerr << error.what() << std::endl;
