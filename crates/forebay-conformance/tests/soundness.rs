@@ -50,7 +50,7 @@ fn a_batch_keeps_no_part_from_an_iterator_that_panics() {
     let mut second = side.upload(&[2u8; 4]).unwrap();
     let mut batch = Batch::new();
     batch.add_parts(&mut first, &source, [(0, 0, 4)]).unwrap();
-    let parts = [(0, 0, 4)].into_iter().chain(std::iter::from_fn(|| panic!("no more parts")));
+    let parts = std::iter::repeat_n((0, 0, 4), 1000).chain(std::iter::from_fn(|| panic!("no more parts")));
     let destination = second.view_mut();
     assert!(catch_unwind(AssertUnwindSafe(|| batch.add_parts(destination, &source, parts))).is_err());
     stream.copy_batch(batch).unwrap();

@@ -111,6 +111,7 @@ impl<'a> Batch<'a> {
         source: impl Into<Source<'a, T>>,
         parts: impl IntoIterator<Item = (usize, usize, usize)>,
     ) -> Result<()> {
+        const RUN: usize = 64;
         /// Takes back the pieces past a length. If `parts` panics, they would otherwise join the last group.
         struct Undo<'p>(&'p mut Vec<Piece>, usize);
         impl Drop for Undo<'_> {
@@ -123,29 +124,31 @@ impl<'a> Batch<'a> {
         let undo = Undo(&mut self.pieces, first_piece);
         let (to, from, bytes) =
             (destination.place, source.place, |elements: usize| (elements * size_of::<T>()) as u64);
-        let (mut is_ascending, mut last_end) = (true, 0);
-        for (to_start, from_start, count) in parts {
-            for (start, len) in [(to_start, destination.len), (from_start, source.len)] {
-                if start > len || count > len - start {
-                    return Err(Error::OutOfBounds { start, end: start.saturating_add(count), len });
+        // A loop that could grow the list would keep its values on the stack, around that call.
+        let (mut parts, mut run, mut made) = (parts.into_iter(), [Piece::default(); RUN], RUN);
+        while made == RUN {
+            made = 0;
+            while made < RUN
+                && let Some((to_start, from_start, count)) = parts.next()
+            {
+                for (start, len) in [(to_start, destination.len), (from_start, source.len)] {
+                    if start > len || count > len - start {
+                        return Err(Error::OutOfBounds { start, end: start.saturating_add(count), len });
+                    }
                 }
-            }
-            if bytes(count) > 0 {
-                is_ascending &= std::mem::replace(&mut last_end, to_start + count) <= to_start;
-                undo.0.push(Piece {
+                run[made] = Piece {
                     to: to.address + bytes(to_start),
                     from: from.address + bytes(from_start),
                     bytes: bytes(count),
-                });
+                };
+                made += usize::from(bytes(count) > 0);
             }
+            undo.0.extend_from_slice(&run[..made]);
         }
         let added = &mut undo.0[first_piece..];
-        if !is_ascending {
-            added.sort_unstable_by_key(|piece| piece.to);
-            if let Some(pair) = added.windows(2).find(|pair| pair[0].to + pair[0].bytes > pair[1].to) {
-                let element = (pair[1].to.0 - to.address.0) / bytes(1);
-                return Err(Error::invalid("add to a batch", format!("two parts write element {element}")));
-            }
+        if let Some(twice) = written_twice(added) {
+            let element = (twice.0 - to.address.0) / bytes(1);
+            return Err(Error::invalid("add to a batch", format!("two parts write element {element}")));
         }
         if !added.is_empty() {
             self.last_buffers = None;
@@ -154,6 +157,16 @@ impl<'a> Batch<'a> {
         std::mem::forget(undo);
         Ok(())
     }
+}
+
+/// A byte that two of `pieces` write. It sorts them unless they ascend.
+fn written_twice(pieces: &mut [Piece]) -> Option<Address> {
+    let out_of_order = |pieces: &[Piece]| {
+        pieces.array_windows().find_map(|[first, next]| (first.to + first.bytes > next.to).then_some(next.to))
+    };
+    out_of_order(pieces)?;
+    pieces.sort_unstable_by_key(|piece| piece.to);
+    out_of_order(pieces)
 }
 
 impl Stream {
