@@ -5,7 +5,7 @@ mod phases;
 mod steps;
 mod transport;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 pub use copies::Copies;
@@ -51,6 +51,11 @@ pub(crate) struct Engine {
     bytes: [usize; 2],
     sends: Vec<Leg>,
     receives: Vec<Leg>,
+    /// For each send, the receive from the same peer, which is posted right behind it. Posted sooner, it would let the
+    /// peer's data fill a connection ahead of its consent to this rank's, and the two directions would take turns.
+    answers: Vec<Option<usize>>,
+    /// The other receives.
+    one_way: Vec<usize>,
     own: Parcel,
     /// A halo's own cells pass through here, since one copy cannot read and write the same buffer.
     own_packed: Buffer<u8>,
@@ -99,6 +104,8 @@ impl Engine {
         let (Copies { mut sends, mut receives, own }, own_packed, main, side, clock) = all.agree(prepare())?;
         let window = open_window(common, &mut sends, &mut receives);
         let transport = Transport::new(common, options, &mut sends, &mut receives)?;
+        let mut by_peer: BTreeMap<_, _> = receives.iter().map(|leg| leg.peer).zip(0..).collect();
+        let answers = sends.iter().map(|leg| by_peer.remove(&leg.peer)).collect();
         Ok(Self {
             // SAFETY: the communicator is live.
             comm: all.agree(unsafe { Comm::duplicate(all.raw()) })?,
@@ -120,6 +127,8 @@ impl Engine {
             parts_to_come: vec![0; receives.len()],
             sends,
             receives,
+            answers,
+            one_way: by_peer.into_values().collect(),
             common: Arc::clone(common),
         })
     }

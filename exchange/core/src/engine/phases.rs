@@ -164,7 +164,9 @@ impl Engine {
     }
 
     fn go_ahead(&mut self) -> Phase {
-        self.post_receives();
+        for place in 0..self.one_way.len() {
+            self.post_receive(self.one_way[place]);
+        }
         Phase::Sending
     }
 

@@ -56,23 +56,22 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn post_receives(&mut self) {
-        for (index, leg) in self.receives.iter().enumerate() {
-            self.parts_to_come[index] = 0;
-            let mut receive = |(to, bytes)| {
-                self.parts_to_come[index] += 1;
-                // SAFETY: the last exchange has drained, and these bytes are next used once the request completes.
-                unsafe { self.requests.receive(&self.comm, leg.peer, to, bytes, Arrival::Part(index)) }
-            };
-            match &self.transport {
-                _ if leg.is_near => {
-                    receive((Address(&raw mut self.notices_in[index] as u64), size_of::<Notice>()))
-                }
-                Some(Transport { carrier: Carrier::Pairwise { most_bytes }, incoming, .. }) => {
-                    incoming.parts(leg, *most_bytes).for_each(receive);
-                }
-                _ => {}
+    pub(super) fn post_receive(&mut self, index: usize) {
+        let leg = &self.receives[index];
+        self.parts_to_come[index] = 0;
+        let mut receive = |(to, bytes)| {
+            self.parts_to_come[index] += 1;
+            // SAFETY: the last exchange has drained, and these bytes are next used once the request completes.
+            unsafe { self.requests.receive(&self.comm, leg.peer, to, bytes, Arrival::Part(index)) }
+        };
+        match &self.transport {
+            _ if leg.is_near => {
+                receive((Address(&raw mut self.notices_in[index] as u64), size_of::<Notice>()))
             }
+            Some(Transport { carrier: Carrier::Pairwise { most_bytes }, incoming, .. }) => {
+                incoming.parts(leg, *most_bytes).for_each(receive);
+            }
+            _ => {}
         }
     }
 
@@ -102,6 +101,9 @@ impl Engine {
                     outgoing.parts(leg, *most_bytes).for_each(send);
                 }
                 _ => {}
+            }
+            if let Some(answer) = self.answers[index] {
+                self.post_receive(answer);
             }
         }
         if let Some(Transport { carrier: Carrier::AllToAll { unit, sent, received }, outgoing, incoming }) =
