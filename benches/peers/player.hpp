@@ -70,7 +70,7 @@ struct Timing {
 };
 
 // Notes the nanoseconds of each allocation, with one reading of the clock. Each pass overwrites the last, since a
-// growing list would fault in a page every 512 allocations, and the one after a fault is slow.
+// growing list would fault in a page every 512 allocations, which is often enough to reach the 99.9th percentile.
 template <class Peer>
 struct Timed {
   Peer& peer;
