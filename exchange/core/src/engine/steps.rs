@@ -2,8 +2,8 @@
 
 use forebay::{Address, Stream};
 
-use super::copies::Stage;
-use super::transport::{Carrier, Transport};
+use super::copies::{Leg, Stage};
+use super::transport::{Carrier, Staging, Transport};
 use super::{Arrival, Ends, Engine, Notice};
 use crate::error::require;
 use crate::link::Nccl;
@@ -11,6 +11,23 @@ use crate::{Result, Route};
 
 const HAS_TRANSPORT: &str = "a plan with far legs has a transport";
 const HAS_WINDOW: &str = "a plan with near legs has a window";
+
+/// Gives `post` the address and bytes of each MPI message that is this leg's alone, alike on both of its ranks.
+fn for_each_message(
+    leg: &Leg,
+    notice: Address,
+    transport: Option<&Transport>,
+    staging: fn(&Transport) -> &Staging,
+    mut post: impl FnMut((Address, usize)),
+) {
+    match transport {
+        _ if leg.is_near => post((notice, size_of::<Notice>())),
+        Some(transport @ Transport { carrier: Carrier::Pairwise { most_bytes }, .. }) => {
+            staging(transport).parts(leg, *most_bytes).for_each(post);
+        }
+        _ => {}
+    }
+}
 
 impl Engine {
     /// Checks the arguments, and queues the packing. It writes only the plan's own memory.
@@ -59,20 +76,13 @@ impl Engine {
     pub(super) fn post_receive(&mut self, index: usize) {
         let leg = &self.receives[index];
         self.parts_to_come[index] = 0;
-        let mut receive = |(to, bytes)| {
+        let receive = |(to, bytes)| {
             self.parts_to_come[index] += 1;
             // SAFETY: the last exchange has drained, and these bytes are next used once the request completes.
             unsafe { self.requests.receive(&self.comm, leg.peer, to, bytes, Arrival::Part(index)) }
         };
-        match &self.transport {
-            _ if leg.is_near => {
-                receive((Address(&raw mut self.notices_in[index] as u64), size_of::<Notice>()))
-            }
-            Some(Transport { carrier: Carrier::Pairwise { most_bytes }, incoming, .. }) => {
-                incoming.parts(leg, *most_bytes).for_each(receive);
-            }
-            _ => {}
-        }
+        let notice = Address(&raw mut self.notices_in[index] as u64);
+        for_each_message(leg, notice, self.transport.as_ref(), |transport| &transport.incoming, receive);
     }
 
     /// Returns whether all legs have left. It is not called again after that.
@@ -90,18 +100,11 @@ impl Engine {
             self.unsent.pop_front();
             let leg = &self.sends[index];
             // SAFETY: the packing has ended, and these bytes are next written in the next exchange.
-            let mut send = |(from, bytes)| unsafe {
+            let send = |(from, bytes)| unsafe {
                 self.requests.send(&self.comm, leg.peer, from, bytes, Arrival::Nothing)
             };
-            match &self.transport {
-                _ if leg.is_near => {
-                    send((Address(&raw const self.notices_out[index] as u64), size_of::<Notice>()))
-                }
-                Some(Transport { carrier: Carrier::Pairwise { most_bytes }, outgoing, .. }) => {
-                    outgoing.parts(leg, *most_bytes).for_each(send);
-                }
-                _ => {}
-            }
+            let notice = Address(&raw const self.notices_out[index] as u64);
+            for_each_message(leg, notice, self.transport.as_ref(), |transport| &transport.outgoing, send);
             if let Some(answer) = self.answers[index] {
                 self.post_receive(answer);
             }
