@@ -233,6 +233,29 @@ fn of_threads_that_free_the_same_addresses_exactly_one_succeeds_for_each() {
 }
 
 #[test]
+fn threads_that_share_a_stream_never_get_the_same_bytes() {
+    let (_turn, stream, start) = (turn(), host(), Barrier::new(3));
+    let pool = Pool::new(stream.device(), PoolOptions::default()).unwrap();
+    let churn = |thread: u8| {
+        start.wait();
+        for round in 0..200 {
+            let sizes = (0..50).map(|index| 1 + (round * 50 + index) * 37 % 900);
+            let blocks = Vec::from_iter(sizes.map(|len| {
+                let address = raw::allocate(&pool, &stream, len as u64).unwrap();
+                std::ptr::slice_from_raw_parts_mut(address.0 as *mut u8, len)
+            }));
+            blocks.iter().for_each(|&block| unsafe { &mut *block }.fill(thread));
+            for block in blocks {
+                assert!(unsafe { &*block }.iter().all(|&byte| byte == thread));
+                unsafe { raw::free(&stream, address_of(block)) }.unwrap();
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..3).for_each(|thread| _ = scope.spawn(move || churn(thread))));
+    assert_eq!((pool.stats().allocations, pool.stats().live_bytes), (3 * 200 * 50, 0));
+}
+
+#[test]
 fn a_pool_inside_a_raw_allocation_frees_only_its_own_blocks() {
     let (_turn, stream) = (turn(), host());
     let outer = allocate(&stream, 4096);

@@ -18,18 +18,28 @@ impl Shard {
         let start = unsafe {
             self.state.with_bias(
                 #[inline(always)]
-                |state| {
-                    if state.young.is_unused() {
-                        return None;
-                    }
-                    let placed = self.take_from(state, bytes)?;
-                    state.young.insert(&mut state.heap, placed, short);
-                    Some(placed.start)
-                },
+                |state| self.take_young_in(state, short),
             )
-        }??;
-        self.check_quota();
-        Some(start)
+        };
+        start.unwrap_or_else(|| self.take_young_slowly(short)).inspect(|_| self.check_quota())
+    }
+
+    /// Nobody watches the pool.
+    #[inline(always)]
+    fn take_young_in(&self, state: &mut ShardState, bytes: u32) -> Option<u64> {
+        if state.young.is_unused() {
+            return None;
+        }
+        let placed = self.take_from(state, bytes.into())?;
+        state.young.insert(&mut state.heap, placed, bytes);
+        Some(placed.start)
+    }
+
+    #[inline(never)]
+    fn take_young_slowly(&self, bytes: u32) -> Option<u64> {
+        self.timeline.driver.permit("allocate").ok()?;
+        let mut state = self.catch_up(self.state.lock_as_user());
+        if state.is_bias_withheld() { None } else { self.take_young_in(&mut state, bytes) }
     }
 
     /// Takes over a block that this shard has just placed, unless it cannot be young.
