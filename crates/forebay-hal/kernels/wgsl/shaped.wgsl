@@ -7,7 +7,8 @@ struct Axis {
     written: vec2u,
     read: vec2u,
     len: u32,
-    @size(12) unused: u32,
+    magic: u32,
+    @size(8) shift: u32,
 }
 
 struct Geometry {
@@ -51,12 +52,12 @@ var<workgroup> held: array<Unit, HELD_UNITS>;
 
 // FIXED_INNER and FIXED_ACROSS set a tile's extents when compiling. Ones leave them to `geometry`.
 const IS_FIXED = FIXED_INNER > 1;
-const AT_ONCE = select(4u, FIXED_INNER * FIXED_ACROSS / THREADS, IS_FIXED);
+const AT_ONCE = select(min(8u, HELD_UNITS * 2 / 3 / THREADS), FIXED_INNER * FIXED_ACROSS / THREADS, IS_FIXED);
 
-// The quotient and remainder of a place in a tile, which is small enough for floats to be exact.
-fn split(n: u32, fixed: u32, len: u32) -> vec2u {
-    let quotient = select(u32((f32(n) + 0.5) * (1.0 / f32(len))), n / fixed, IS_FIXED);
-    return vec2u(quotient, n - quotient * len);
+// The quotient and remainder of a place in a tile, which is below 2^13, so the top 13 bits of `magic` are exact.
+fn split(n: u32, fixed: u32, axis: Axis) -> vec2u {
+    let quotient = select((n * (0x2001 + (axis.magic >> 19))) >> (13 + axis.shift), n / fixed, IS_FIXED);
+    return vec2u(quotient, n - quotient * select(axis.len, fixed, IS_FIXED));
 }
 
 // Each block reads one tile along the source's rows, and writes it along the destination's.
@@ -85,19 +86,21 @@ fn tiled(me: FbThread) {
         var loaded: array<Unit, AT_ONCE>;
         for (var k = 0u; k < AT_ONCE; k++) {
             // Beyond the edge it loads the last unit again, so that no load hides behind a branch.
-            let at = min(split(done + k * THREADS + fb_thread(me).x, FIXED_ACROSS, across), left - 1);
+            let at = min(split(done + k * THREADS + fb_thread(me).x, FIXED_ACROSS, geometry.across), left - 1);
             loaded[k] = load(read + at.x * geometry.inner.read.x + at.y * geometry.across.read.x);
         }
         for (var k = 0u; k < AT_ONCE; k++) {
-            let at = split(done + k * THREADS + fb_thread(me).x, FIXED_ACROSS, across);
+            let at = split(done + k * THREADS + fb_thread(me).x, FIXED_ACROSS, geometry.across);
             if IS_FIXED || at.x < inner { held[at.x * pitch + at.y] = loaded[k]; }
         }
     }
     workgroupBarrier();
-    for (var done = 0u; done < inner * across; done += THREADS) {
-        let at = split(done + fb_thread(me).x, FIXED_INNER, inner).yx;
-        if all(at < left) {
-            store(written + at.x * geometry.inner.written.x + at.y * geometry.across.written.x, held[at.x * pitch + at.y]);
+    for (var done = 0u; done < inner * across; done += AT_ONCE * THREADS) {
+        for (var k = 0u; k < AT_ONCE; k++) {
+            let at = split(done + k * THREADS + fb_thread(me).x, FIXED_INNER, geometry.inner).yx;
+            if all(at < left) {
+                store(written + at.x * geometry.inner.written.x + at.y * geometry.across.written.x, held[at.x * pitch + at.y]);
+            }
         }
     }
 }
