@@ -15,7 +15,7 @@ struct OwnStream {
 };
 
 static __global__ void add_after_a_pause(int* values, int count, int addend) {
-  // Unsigned, so that it also ends if a preempted block resumes on a multiprocessor whose clock is behind.
+  // Unsigned, so that it also ends if the clock steps back: each multiprocessor has its own.
   for (const unsigned long long start = clock64(); clock64() - start < 40'000'000;) continue;
   for (int index = threadIdx.x; index < count; index += blockDim.x) values[index] += addend;
 }
